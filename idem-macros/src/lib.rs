@@ -1,1 +1,36 @@
-//! idem-macros
+//! The `#[idempotent]` attribute and `#[derive(StableKey)]`. Use them through `idem-runtime`.
+//!
+//! The attribute works in stages: `options` and `signature` read what the user wrote, `model` joins
+//! them into a handler that is known to make sense, `checks` looks for mistakes in it, and `expand`
+//! writes a few calls into the runtime. After an error, `fallback` keeps the function's callers quiet.
+
+mod attribute;
+mod checks;
+mod expand;
+mod fallback;
+mod model;
+mod options;
+mod path;
+mod signature;
+mod stable_key;
+mod syntax;
+mod words;
+
+use proc_macro::TokenStream;
+
+// The reference is on the re-export in idem-runtime, where its examples can be compiled.
+#[expect(missing_docs)]
+#[proc_macro_attribute]
+pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
+    attribute::idempotent(options.into(), &item.into()).into()
+}
+
+/// Implements `StableKey` for a struct with one field, whose key it then shares.
+///
+/// Wrapping an id in such a newtype, or renaming the newtype, changes no stored claim.
+#[proc_macro_derive(StableKey)]
+pub fn derive_stable_key(item: TokenStream) -> TokenStream {
+    stable_key::derive(item.into())
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
+}

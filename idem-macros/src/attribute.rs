@@ -1,0 +1,36 @@
+//! Runs the attribute's stages in order.
+
+use proc_macro2::TokenStream;
+
+use crate::model::Handler;
+use crate::options::Options;
+use crate::signature::{Function, Shape};
+use crate::{checks, expand, fallback};
+
+pub fn idempotent(options: TokenStream, item: &TokenStream) -> TokenStream {
+    let function = match Function::parse(item.clone()) {
+        Ok(function) => function,
+        Err(error) => return fallback::unchanged(item, &error),
+    };
+    let shape = match Shape::of(&function.sig) {
+        Ok(shape) => shape,
+        Err(error) => return fallback::untyped(function, &error),
+    };
+    let Some(body) = &function.body else {
+        let mut tokens = expand::declaration(&function, &shape);
+        if !options.is_empty() {
+            let message = "a method without a body has nothing to claim, so these options would be ignored: \
+                           write a bare `#[idempotent]` here, and the options on each implementation";
+            tokens.extend(syn::Error::new_spanned(options, message).into_compile_error());
+        }
+        return tokens;
+    };
+    let checked = Options::parse(options)
+        .and_then(|options| Handler::new(&options, &function.sig, &shape))
+        .and_then(|handler| checks::run(handler, &function.sig, body));
+    let call = match checked {
+        Ok(checked) => expand::call(&checked, &function.sig, &shape),
+        Err(error) => fallback::call(&error, &shape),
+    };
+    expand::handler(&function, &shape, body, &call)
+}

@@ -1,0 +1,179 @@
+//! Reads `name = "value"` pairs. What they mean together is for the model to decide.
+
+use std::time::Duration;
+
+use proc_macro2::{Span, TokenStream};
+use quote::ToTokens;
+use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
+use syn::{Error, Expr, Ident, Lit, LitStr, Result, Token};
+
+use crate::path::{self, Role};
+
+/// Every option, with a value to show in messages.
+const OPTIONS: [(&str, &str); 11] = [
+    ("key", "event_id"),
+    ("strategy", "dedup_table"),
+    ("name", "billing.charge"),
+    ("verify", "amount, currency"),
+    ("entity", "order_id"),
+    ("version", "version"),
+    ("stream", "orders"),
+    ("retention", "35d"),
+    ("outbound_window", "24h"),
+    ("assume_stable", "why the key is an id"),
+    ("assume_safe", "why the body is safe to repeat"),
+];
+
+/// Longer spans would overflow the databases' date arithmetic.
+pub const LONGEST_SECS: u64 = 100 * 366 * 24 * 60 * 60;
+
+pub struct Setting {
+    pub option: Ident,
+    pub value: LitStr,
+}
+
+pub struct Options(Vec<Setting>);
+
+impl Options {
+    pub fn parse(tokens: TokenStream) -> Result<Self> {
+        let parser = |input: ParseStream| {
+            let mut options = Self(Vec::new());
+            while !input.is_empty() {
+                let setting = Setting::parse(input)?;
+                if options.get(&setting.option.to_string()).is_some() {
+                    return Err(setting.repeated());
+                }
+                options.0.push(setting);
+                if !input.is_empty() {
+                    input.parse::<Token![,]>()?;
+                }
+            }
+            Ok(options)
+        };
+        parser.parse2(tokens)
+    }
+
+    pub fn get(&self, option: &str) -> Option<&Setting> {
+        self.0.iter().find(|setting| setting.option == option)
+    }
+}
+
+impl Setting {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let option = input.call(Ident::parse_any).map_err(|error| {
+            let message = "expected an option, as in `key = \"event_id\"`; \
+                           several fields go in one string, as in `key = \"source, id\"`";
+            Error::new(error.span(), message)
+        })?;
+        let name = option.to_string();
+        let Some((_, example)) = OPTIONS.iter().find(|(known, _)| *known == name) else {
+            let known = OPTIONS.map(|(known, _)| known);
+            return Err(unknown("option", &name, option.span(), &known));
+        };
+        let takes_a_string = format!("`{name}` takes a string, as in `{name} = \"{example}\"`");
+        let Ok(value) = input
+            .parse::<Token![=]>()
+            .and_then(|_| input.parse::<Expr>())
+        else {
+            return Err(Error::new(option.span(), takes_a_string));
+        };
+        if let Some(value) = string(&value) {
+            return Ok(Self { option, value });
+        }
+        // Quotes would not mend `key = hash(event)`, so say at once what is wrong with it.
+        let computed = Role::of_option(&name)
+            .filter(|_| !matches!(value, Expr::Array(_) | Expr::Tuple(_)))
+            .and_then(|role| path::why_computed(role, &value.to_token_stream().to_string()));
+        Err(Error::new_spanned(
+            value,
+            computed.unwrap_or(takes_a_string),
+        ))
+    }
+
+    fn repeated(&self) -> Error {
+        let option = self.option.to_string();
+        let fix = match Role::of_option(&option) {
+            Some(_) => {
+                format!("list the fields in one string, as in `{option} = \"first, second\"`")
+            }
+            None => "remove one".to_owned(),
+        };
+        Error::new(
+            self.option.span(),
+            format!("`{option}` is given twice: {fix}"),
+        )
+    }
+
+    pub fn error(&self, message: impl std::fmt::Display) -> Error {
+        Error::new(self.value.span(), message)
+    }
+
+    /// The value as whole seconds, or `None` for `"forever"`.
+    pub fn seconds(&self) -> Result<Option<u64>> {
+        let (option, text) = (&self.option, self.value.value());
+        if text == "forever" {
+            return Ok(None);
+        }
+        let duration = humantime::parse_duration(&text).map_err(|_| {
+            self.error(format!(
+                "{text:?} is not a duration: give `{option}` a number and a unit, \
+                 as in \"90min\", \"24h\" or \"35d\", or \"forever\""
+            ))
+        })?;
+        if duration < Duration::from_secs(1) {
+            return Err(self.error(format!(
+                "`{option}` is under a second, so it would be over before any redelivery: \
+                 give a longer time, as in \"24h\""
+            )));
+        }
+        if duration > Duration::from_secs(LONGEST_SECS) {
+            return Err(self.error(format!("`{option}` is over 100 years: write \"forever\"")));
+        }
+        Ok(Some(
+            duration.as_secs() + u64::from(duration.subsec_nanos() > 0),
+        ))
+    }
+
+    /// The value as the durable name of a handler or a stream.
+    pub fn durable_name(&self) -> Result<String> {
+        let name = self.value.value();
+        if name.is_empty() || name.trim() != name || name.contains(char::is_control) {
+            return Err(self.error(format!(
+                "`{}` is stored for good and typed by operators, so it cannot be empty, start or end \
+                 with a space, or hold control characters: write something like \"billing.charge\"",
+                self.option
+            )));
+        }
+        Ok(name)
+    }
+}
+
+fn string(value: &Expr) -> Option<LitStr> {
+    match value {
+        Expr::Group(group) => string(&group.expr),
+        Expr::Lit(literal) => match &literal.lit {
+            Lit::Str(text) => Some(text.clone()),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// The error for a word that is not among the `known`, with the nearest one if any is near.
+pub fn unknown(what: &str, word: &str, span: Span, known: &[&str]) -> Error {
+    let lower = word.to_lowercase();
+    let nearest = known
+        .iter()
+        .map(|known| (strsim::jaro_winkler(&lower, known), known))
+        .filter(|(likeness, _)| *likeness > 0.75)
+        .max_by(|(a, _), (b, _)| a.total_cmp(b));
+    let fix = match nearest {
+        Some((_, nearest)) => format!("did you mean `{nearest}`?"),
+        None => format!("expected one of `{}`", known.join("`, `")),
+    };
+    Error::new(
+        span,
+        format!("unknown {what} `{}`: {fix}", word.escape_debug()),
+    )
+}

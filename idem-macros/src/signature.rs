@@ -1,0 +1,239 @@
+//! Reads the annotated function, and checks that it has the shape of a handler.
+
+use proc_macro2::{Group, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::parse::{ParseStream, Parser};
+use syn::visit::Visit;
+use syn::{
+    Attribute, Error, FnArg, Ident, Pat, PatIdent, PatType, Result, ReturnType, Signature, Token,
+    Type, Visibility, parse_quote,
+};
+
+use crate::syntax::{find_ident, first_type_argument, last_segment, ungrouped};
+
+/// A function or a method. The body stays as tokens, so an editor can work in one that does not parse yet.
+pub struct Function {
+    pub attrs: Vec<Attribute>,
+    pub vis: Visibility,
+    pub sig: Signature,
+    /// Absent from a declaration in a trait.
+    pub body: Option<Group>,
+}
+
+impl Function {
+    pub fn parse(item: TokenStream) -> Result<Self> {
+        let parser = |input: ParseStream| {
+            let (attrs, vis, sig) = (
+                input.call(Attribute::parse_outer)?,
+                input.parse()?,
+                input.parse()?,
+            );
+            let body = match input.parse::<Option<Token![;]>>()? {
+                Some(_) => None,
+                None => Some(braces(input.parse()?)),
+            };
+            Ok(Self {
+                attrs,
+                vis,
+                sig,
+                body,
+            })
+        };
+        let parsed = parser.parse2(item.clone());
+        // On an `impl`, async-trait runs first and leaves its lifetime behind. Anywhere else it is still there.
+        let head = item.into_iter().filter(|token| !is_braced(token)).collect();
+        if find_ident(head, &|ident| ident == "async_trait").is_some() {
+            return Err(Error::new(
+                proc_macro2::Span::call_site(),
+                "`#[idempotent]` does not work with `#[async_trait]`: a handler is generic over what it runs on, \
+                 so it cannot be a method of a `dyn` trait\n\
+                 help: remove `#[async_trait]` and use a native `async fn` in the trait, or move the body to an \
+                 `#[idempotent]` function that this method calls with a `&Store`",
+            ));
+        }
+        parsed.map_err(|_| {
+            let message = "`#[idempotent]` goes on an `async fn`: move it to the function that handles the message";
+            Error::new(proc_macro2::Span::call_site(), message)
+        })
+    }
+}
+
+fn is_braced(token: &TokenTree) -> bool {
+    matches!(token, TokenTree::Group(group) if group.delimiter() == proc_macro2::Delimiter::Brace)
+}
+
+/// The braces themselves, where `macro_rules!` has wrapped a `$body:block` in an invisible group.
+fn braces(body: TokenTree) -> Group {
+    match body {
+        TokenTree::Group(group) if group.delimiter() == proc_macro2::Delimiter::None => {
+            group.stream().into_iter().next().map_or(group, braces)
+        }
+        TokenTree::Group(group) => group,
+        other => Group::new(proc_macro2::Delimiter::Brace, other.into()),
+    }
+}
+
+/// The parts of a signature that make it a handler's.
+pub struct Shape {
+    /// The position of the `Tx` parameter, counting any `self`.
+    pub tx_position: usize,
+    pub tx_pattern: Pat,
+    /// `Tx<DB>`, or its alias.
+    pub tx_type: Type,
+    pub returns: Type,
+    /// The parameters after `Tx`. The first is the message.
+    pub parameters: Vec<PatType>,
+}
+
+impl Shape {
+    pub fn of(sig: &Signature) -> Result<Self> {
+        if sig.asyncness.is_none() {
+            let message = "a handler must be an `async fn`, since it waits for the database to claim the \
+                           message and to commit\nhelp: add `async`";
+            return Err(Error::new_spanned(sig.fn_token, message));
+        }
+        let mut parameters = typed_parameters(sig).cloned();
+        let tx = parameters.next();
+        let Some((tx_type, tx)) = tx.and_then(|tx| Some((tx_type(&tx.ty)?.clone(), tx))) else {
+            return Err(missing_tx(sig));
+        };
+        let mut parameters: Vec<_> = parameters.collect();
+        if let Some(message) = parameters.first_mut()
+            && let Pat::Wild(wild) = &*message.pat
+        {
+            let name = Ident::new(
+                "_message",
+                crate::syntax::generated_at(wild.underscore_token.span),
+            );
+            message.pat = parse_quote!(#name);
+        }
+        Ok(Self {
+            tx_position: usize::from(sig.receiver().is_some()),
+            tx_pattern: *tx.pat,
+            tx_type,
+            returns: returned_result(sig)?.clone(),
+            parameters,
+        })
+    }
+}
+
+pub fn typed_parameters(sig: &Signature) -> impl Iterator<Item = &PatType> {
+    sig.inputs.iter().filter_map(|input| match input {
+        FnArg::Typed(typed) => Some(typed),
+        FnArg::Receiver(_) => None,
+    })
+}
+
+/// The variables that `pattern` binds.
+pub fn bindings(pattern: &Pat) -> Vec<Ident> {
+    struct Bindings(Vec<Ident>);
+    impl Visit<'_> for Bindings {
+        fn visit_pat_ident(&mut self, binding: &PatIdent) {
+            self.0.push(binding.ident.clone());
+            syn::visit::visit_pat_ident(self, binding);
+        }
+    }
+    let mut found = Bindings(Vec::new());
+    found.visit_pat(pattern);
+    found.0
+}
+
+/// `Tx<DB>` in `&mut Tx<DB>`. An alias is known by its ending, as in `PgTx`.
+fn tx_type(ty: &Type) -> Option<&Type> {
+    let Type::Reference(reference) = ungrouped(ty) else {
+        return None;
+    };
+    let is_tx = matches!(ungrouped(&reference.elem), Type::Path(_)) && names_tx(ty);
+    (is_tx && reference.mutability.is_some()).then_some(&reference.elem)
+}
+
+fn names_tx(ty: &Type) -> bool {
+    last_segment(ty).is_some_and(|segment| segment.ident.to_string().ends_with("Tx"))
+}
+
+/// Whether `ty` is what a user might take in the place of `&mut Tx<DB>`.
+pub fn stands_for_tx(ty: &Type) -> bool {
+    let endings = [
+        "Tx",
+        "Transaction",
+        "Connection",
+        "Pool",
+        "Executor",
+        "Store",
+        "RunOn",
+    ];
+    let is_database = |ident: &Ident| {
+        endings
+            .iter()
+            .any(|ending| ident.to_string().ends_with(ending))
+    };
+    find_ident(ty.to_token_stream(), &is_database).is_some()
+}
+
+fn missing_tx(sig: &Signature) -> Error {
+    const WHY: &str = "only writes through idem's transaction commit together with the claim";
+    let first = typed_parameters(sig).next();
+    if let Some(first) = first.filter(|first| names_tx(&first.ty)) {
+        let message = "a handler borrows its transaction mutably, and idem commits it afterwards\n\
+                       help: write `&mut Tx<DB>`";
+        return Error::new_spanned(&first.ty, message);
+    }
+    if let Some(late) = typed_parameters(sig).find(|parameter| tx_type(&parameter.ty).is_some()) {
+        let message = "the transaction must be the first parameter, since the one after it is the message\n\
+                       help: move it to the front, after any `self`";
+        return Error::new_spanned(late, message);
+    }
+    if let Some(first) = first.filter(|first| stands_for_tx(&first.ty)) {
+        let message = format!(
+            "a handler takes `&mut Tx<DB>` here: {WHY}\n\
+             help: write `&mut idem_runtime::Tx<Postgres>` (or `Sqlite`, `MySql`), and run queries on `&mut *tx`"
+        );
+        return Error::new_spanned(&first.ty, message);
+    }
+    let message = format!(
+        "this handler has no `Tx` parameter: {WHY}\n\
+         help: add `tx: &mut idem_runtime::Tx<Postgres>` (or `Sqlite`, `MySql`) before the message"
+    );
+    Error::new(sig.paren_token.span.join(), message)
+}
+
+/// The return type, unless it is plainly no `Result`. An unknown name may be an alias, which rustc checks.
+fn returned_result(sig: &Signature) -> Result<&Type> {
+    const MESSAGE: &str = "a handler must return a `Result`: the claim or the commit can fail, and a caller \
+        that is not told would ack a message that was never applied\n\
+        help: return `Result<T, E>`, where `E` is `anyhow::Error`, `sqlx::Error` or any `From<idem_runtime::Error>`";
+    let ReturnType::Type(_, ty) = &sig.output else {
+        return Err(Error::new(sig.ident.span(), MESSAGE));
+    };
+    let may_be_result = match ungrouped(ty) {
+        Type::Path(_) => !is_scalar(ty) && !is_named(ty, "Option Vec Box Outcome bool f32 f64"),
+        other => matches!(other, Type::Macro(_)),
+    };
+    if !may_be_result {
+        return Err(Error::new_spanned(ty, MESSAGE));
+    }
+    Ok(ty)
+}
+
+/// Whether `ty`, behind any references, has one of the space-separated `names`.
+pub fn is_named(ty: &Type, names: &str) -> bool {
+    last_segment(ty).is_some_and(|segment| names.split(' ').any(|name| segment.ident == name))
+}
+
+/// `ty` without references and the wrappers that do not change what message it is.
+pub fn unwrapped(ty: &Type) -> &Type {
+    let inner = last_segment(ty).and_then(first_type_argument);
+    match (inner, ungrouped(ty)) {
+        (Some(inner), _) if is_named(ty, "Arc Box Cow Option Rc") => unwrapped(inner),
+        (_, Type::Reference(reference)) => unwrapped(&reference.elem),
+        (_, other) => other,
+    }
+}
+
+/// Whether `ty` is a well-known type without fields.
+pub fn is_scalar(ty: &Type) -> bool {
+    is_named(
+        ty,
+        "str String Uuid u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize",
+    )
+}
