@@ -212,10 +212,10 @@ pub fn call(checked: &Checked, sig: &Signature, shape: &Shape) -> TokenStream {
     let Checked { handler, calls_out } = checked;
     let function = sig.ident.unraw().to_string();
     let default_named = handler.name.is_none();
-    let name = match &handler.name {
-        Some(name) => quote!(#name),
-        None => quote!(::core::concat!(::core::module_path!(), "::", #function)),
-    };
+    let name = handler.name.as_ref().map_or_else(
+        || quote!(::core::concat!(::core::module_path!(), "::", #function)),
+        ToTokens::to_token_stream,
+    );
     let message = shape
         .parameters
         .first()
@@ -280,10 +280,10 @@ fn key_path(field: &Field) -> String {
 }
 
 fn optional(value: Option<impl ToTokens>) -> TokenStream {
-    match value {
-        Some(value) => quote!(::core::option::Option::Some(#value)),
-        None => quote!(::core::option::Option::None),
-    }
+    value.map_or_else(
+        || quote!(::core::option::Option::None),
+        |value| quote!(::core::option::Option::Some(#value)),
+    )
 }
 
 /// Names the message's type in an item of its own, where rustc refuses the generic parameters of an

@@ -14,6 +14,8 @@ mod path;
 mod signature;
 mod stable_key;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod words;
 
 use proc_macro::TokenStream;

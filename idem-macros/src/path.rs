@@ -146,14 +146,10 @@ pub fn why_computed(role: Role, text: &str) -> Option<String> {
     let mut parts = text.strip_suffix(',').unwrap_or(text).split(',');
     let (option, harm, fix) = (role.option(), role.harm(), role.fix());
     let source = parts.try_fold(None, |found, part| {
-        let calls = parse(part, Span::call_site())?
+        let mut calls = parse(part, Span::call_site())?
             .into_iter()
             .filter(|segment| segment.is_call);
-        Some(
-            found.or(calls
-                .filter_map(|call| Source::of_call(&call.name()))
-                .next()),
-        )
+        Some(found.or(calls.find_map(|call| Source::of_call(&call.name()))))
     });
     let source = match source {
         Some(in_accessors) => Some(in_accessors?),

@@ -10,7 +10,7 @@ impl Words {
         Self(format!("_{}_", text.to_snake_case()))
     }
 
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &str> {
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
         self.0.split('_').filter(|word| !word.is_empty())
     }
 
@@ -58,16 +58,20 @@ impl Source {
     /// What the name of a function, method or macro, with its path, says that it computes.
     pub fn of_call(name: &str) -> Option<Self> {
         let words = Words::of(name);
+        // `Utc::now` reads the clock, and `pay_now` does not.
+        let function = Words::of(name.rsplit(':').next().unwrap_or(name));
+        let is_clock = matches!(function.iter().next(), Some("now" | "elapsed" | "today"))
+            || function.has("current_time current_timestamp time_now unix_now utc_now");
         let new_id = words.has("uuid ulid ksuid xid cuid cuid2 snowflake object_id")
-            && words.ends_in("new generate create_id uuid_new");
+            && words.ends_in("new generate create_id");
         if words.has("new_v4 new_v7 new_v6 new_v1 now_v7 now_v6 now_v1 uuid4 uuid_v4 uuidv4 nanoid")
             || words.has(
-                "rand random fastrand getrandom rng new_uuid gen_uuid generate_uuid generate_id",
+                "rand random fastrand getrandom rng gen_range next_u32 next_u64 new_uuid gen_uuid generate_uuid generate_id",
             )
             || new_id
         {
             Some(Self::Random)
-        } else if words.has("now elapsed today current_time current_timestamp") {
+        } else if is_clock {
             Some(Self::Clock)
         } else if words.has_hash() && !words.has("hash_map hash_set") || words.has("new_v3 new_v5")
         {
