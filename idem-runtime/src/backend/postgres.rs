@@ -1,0 +1,134 @@
+//! PostgreSQL. Guards are SQL functions, whose plans the server keeps.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::error::DatabaseError;
+use sqlx::postgres::{PgDatabaseError, PgQueryResult, PgTransactionManager};
+use sqlx::{PgConnection, Postgres, Row as _};
+use sqlx_core::transaction::TransactionManager;
+
+use super::rows::list;
+use super::{Advance, Claim, Dialect, Prior, Session, Sql};
+use crate::key::Digest;
+use crate::{Error, ErrorKind};
+
+/// The script that proves a transaction and commits it durably.
+#[derive(Clone)]
+pub struct CommitScript(Arc<str>);
+
+impl Dialect for Postgres {
+    const MIGRATIONS: &[&str] = &[include_str!("schema/postgres-1.sql")];
+    // The lock's number is "idem" in ASCII. Each statement after it must see what its last holder did.
+    const BEGIN_MIGRATION: &str =
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1768187245)";
+    const COUNT_SCHEMA_TABLES: &str =
+        "SELECT count(*) FROM pg_class WHERE relname = 'idem_schema' AND pg_table_is_visible(oid)";
+    const NOW_MS: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
+    const CLAIM_CLOCK: &str = "idem_clock()";
+    const NUMBERED_PARAMETERS: bool = true;
+
+    type Settings = CommitScript;
+    type State = CommitScript;
+
+    async fn settings(connection: &mut PgConnection) -> Result<CommitScript, Error> {
+        let configured = Sql::new("SHOW synchronous_commit")
+            .run::<Self>(connection)
+            .await?;
+        // Every level but `off` is durable, and says how long the operator wants to wait for standbys.
+        let level = match configured.row()?.get::<String>(0)?.as_str() {
+            "local" => "local",
+            "remote_write" => "remote_write",
+            "remote_apply" => "remote_apply",
+            _ => "on",
+        };
+        // A bare COMMIT reports success after an error or a rollback. Releasing the savepoint fails.
+        Ok(CommitScript(
+            format!("RELEASE idem; SET LOCAL synchronous_commit = {level}; COMMIT").into(),
+        ))
+    }
+
+    fn state(settings: &CommitScript) -> CommitScript {
+        settings.clone()
+    }
+
+    fn begin_sql(_: &CommitScript) -> &'static str {
+        "BEGIN; SAVEPOINT idem"
+    }
+
+    async fn commit(connection: &mut PgConnection, script: &CommitScript) -> Result<(), Error> {
+        Sql::new(&*script.0).run::<Self>(connection).await.map(drop)
+    }
+
+    async fn rollback(connection: &mut PgConnection, _: &CommitScript) -> Result<(), Error> {
+        Sql::new("ROLLBACK").run::<Self>(connection).await.map(drop)
+    }
+
+    async fn detach(connection: &mut PgConnection, _: &CommitScript) -> Result<(), Error> {
+        if PgTransactionManager::get_transaction_depth(connection) == 1 {
+            // Only a ROLLBACK resets sqlx's count, and one outside a transaction logs a warning.
+            Sql::new("BEGIN").run::<Self>(connection).await?;
+            PgTransactionManager::start_rollback(connection);
+        }
+        Ok(())
+    }
+
+    async fn claim(
+        session: &mut Session<Self>,
+        claims: &[&Claim],
+        wait: Duration,
+    ) -> Result<Vec<Digest>, Error> {
+        let script = format!(
+            "SELECT idem_claim('{{{}}}', '{{{}}}', '{{{}}}', '{}')",
+            list(claims, |claim| claim.digest.simple().to_string()),
+            list(claims, |claim| claim.handler.to_string()),
+            list(claims, |claim| claim.fingerprint_sql()),
+            lock_timeout(wait),
+        );
+        Ok(session.script(&script).await?.row()?.0.try_get(0)?)
+    }
+
+    async fn advance(
+        session: &mut Session<Self>,
+        advances: &[&Advance],
+        wait: Duration,
+    ) -> Result<Vec<Prior>, Error> {
+        let script = format!(
+            "SELECT * FROM idem_advance('{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{}')",
+            list(advances, |advance| advance.entity.simple().to_string()),
+            list(advances, |advance| advance.stream.to_string()),
+            list(advances, |advance| advance.scope.to_string()),
+            list(advances, |advance| hex::encode(&advance.version)),
+            list(advances, |advance| advance.claim.simple().to_string()),
+            lock_timeout(wait),
+        );
+        session.script(&script).await?.map(Prior::read)
+    }
+
+    fn lock_timeout_sql(wait: Duration) -> Option<String> {
+        Some(format!("SET LOCAL lock_timeout = {}", lock_timeout(wait)))
+    }
+
+    fn rows_affected(result: &PgQueryResult) -> u64 {
+        result.rows_affected()
+    }
+}
+
+/// Milliseconds in the setting's range. Zero would mean no limit.
+fn lock_timeout(wait: Duration) -> i32 {
+    i32::try_from(wait.as_millis()).unwrap_or(i32::MAX).max(1)
+}
+
+pub(super) fn classify(error: &dyn DatabaseError) -> Option<ErrorKind> {
+    match error.try_downcast_ref::<PgDatabaseError>()?.code() {
+        // Serialisation failure, deadlock, lock timeout.
+        "40001" | "40P01" | "55P03" => Some(ErrorKind::Busy),
+        // No transaction, a failed transaction, no such savepoint.
+        "25P01" | "25P02" | "3B001" => Some(ErrorKind::TransactionLost),
+        // A standby that was the primary, a full disk, too many connections.
+        "25006" | "53100" | "53300" => Some(ErrorKind::Unavailable),
+        // Connection failures, shutdown, start-up.
+        code if code.starts_with("08") || code.starts_with("57P") => Some(ErrorKind::Unavailable),
+        _ => None,
+    }
+}

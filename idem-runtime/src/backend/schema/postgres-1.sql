@@ -1,0 +1,107 @@
+CREATE TABLE idem_handlers (
+    id             integer PRIMARY KEY,
+    name           text    NOT NULL,
+    strategy       text    NOT NULL,
+    stream         text    NOT NULL,
+    retention_secs bigint,
+    calls_out      integer NOT NULL,
+    crate_name     text    NOT NULL,
+    function_name  text    NOT NULL,
+    message_type   text    NOT NULL,
+    key_paths      text    NOT NULL
+);
+
+CREATE TABLE idem_claims (
+    digest      uuid    PRIMARY KEY,
+    handler     integer NOT NULL,
+    claimed_at  integer NOT NULL,
+    fingerprint bigint
+);
+
+CREATE TABLE idem_versions (
+    entity        uuid   PRIMARY KEY,
+    stream        bigint NOT NULL,
+    scope         bigint NOT NULL,
+    claim         uuid   NOT NULL,
+    prior_claim   uuid,
+    version       bytea  NOT NULL,
+    prior_version bytea
+) WITH (fillfactor = 80);
+
+CREATE TABLE idem_attempts (
+    claim      uuid    NOT NULL,
+    run        uuid    NOT NULL,
+    version    bytea   NOT NULL,
+    handler    integer NOT NULL,
+    label      text    NOT NULL,
+    started_at bigint  NOT NULL,
+    settled    integer NOT NULL,
+    PRIMARY KEY (claim, run)
+);
+
+CREATE TABLE idem_dead_letters (
+    id          uuid    PRIMARY KEY,
+    consumer    text    NOT NULL,
+    topic       text    NOT NULL,
+    origin      text    NOT NULL,
+    message_key bytea,
+    headers     bytea   NOT NULL,
+    body        bytea,
+    error       text    NOT NULL,
+    attempts    integer NOT NULL,
+    parked_at   bigint  NOT NULL,
+    retry_at    bigint
+);
+
+CREATE INDEX idem_dead_letters_retry_at ON idem_dead_letters (retry_at);
+
+-- Seconds since 2025-01-01 UTC, which fit in four bytes until 2093.
+CREATE FUNCTION idem_clock() RETURNS integer LANGUAGE sql STABLE AS $$
+    SELECT floor(date_part('epoch', now()) - 1735689600)::integer
+$$;
+
+-- Inserts claims in order and returns those that were new. The SET clause gives the caller its own
+-- lock_timeout back.
+CREATE FUNCTION idem_claim(digests uuid[], handlers integer[], fingerprints bigint[], wait_ms text)
+RETURNS uuid[] LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+DECLARE
+    won uuid[];
+BEGIN
+    wait_ms := set_config('lock_timeout', wait_ms, true);
+    IF cardinality(digests) = 1 THEN
+        INSERT INTO idem_claims VALUES (digests[1], handlers[1], idem_clock(), fingerprints[1])
+        ON CONFLICT DO NOTHING;
+        RETURN CASE WHEN FOUND THEN digests ELSE '{}' END;
+    END IF;
+    WITH inserted AS (
+        INSERT INTO idem_claims SELECT unnest(digests), unnest(handlers), idem_clock(), unnest(fingerprints)
+        ON CONFLICT DO NOTHING
+        RETURNING digest
+    )
+    SELECT coalesce(array_agg(digest), '{}') INTO won FROM inserted;
+    RETURN won;
+END
+$$;
+
+-- Locks entities in order, raises each version that is lower, and returns what each held before.
+CREATE FUNCTION idem_advance(
+    entities uuid[], streams bigint[], scopes bigint[], versions text[], claims uuid[], wait_ms text
+) RETURNS TABLE (locked uuid, held_version bytea, held_claim uuid)
+LANGUAGE plpgsql SET lock_timeout = 0 SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    wait_ms := set_config('lock_timeout', wait_ms, true);
+    RETURN QUERY
+    INSERT INTO idem_versions AS held (entity, stream, scope, version, claim)
+    SELECT unnest(entities), unnest(streams), unnest(scopes), decode(unnest(versions), 'hex'), unnest(claims)
+    ON CONFLICT (entity) DO UPDATE SET
+        prior_version = held.version,
+        prior_claim = held.claim,
+        claim = CASE WHEN excluded.version > held.version THEN excluded.claim ELSE held.claim END,
+        version = greatest(excluded.version, held.version)
+    RETURNING entity, prior_version, prior_claim;
+END
+$$;
+
+CREATE TABLE idem_schema (version integer PRIMARY KEY);
+
+INSERT INTO idem_schema VALUES (1);

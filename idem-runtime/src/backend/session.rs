@@ -1,0 +1,157 @@
+//! A pooled connection while idem has it, through one transaction after another.
+//!
+//! sqlx counts the transactions that it began, and a body's `begin()` is a savepoint only if that
+//! count is above zero. So sqlx begins a session's first transaction, and the count stays at one
+//! until the connection goes back. Later ones begin in plain SQL, in the guard's round trip.
+
+use std::mem;
+
+use sqlx::pool::PoolConnection;
+use sqlx::{AssertSqlSafe, SqlSafeStr};
+use sqlx_core::transaction::TransactionManager;
+
+use super::{Dialect, Reply, Sql};
+use crate::{Error, ErrorKind};
+
+pub struct Session<DB: Dialect> {
+    /// Taken only when the session ends.
+    connection: Option<PoolConnection<DB>>,
+    state: DB::State,
+    attached: bool,
+    in_transaction: bool,
+}
+
+impl<DB: Dialect> Session<DB> {
+    pub(crate) fn new(connection: PoolConnection<DB>, settings: &DB::Settings) -> Self {
+        Self {
+            connection: Some(connection),
+            state: DB::state(settings),
+            attached: false,
+            in_transaction: false,
+        }
+    }
+
+    pub(crate) fn connection(&self) -> &DB::Connection {
+        self.connection.as_ref().expect("the session has not ended")
+    }
+
+    pub(crate) fn connection_mut(&mut self) -> &mut DB::Connection {
+        self.parts().0
+    }
+
+    fn parts(&mut self) -> (&mut DB::Connection, &mut DB::State) {
+        (
+            self.connection.as_mut().expect("the session has not ended"),
+            &mut self.state,
+        )
+    }
+
+    /// How many transactions and savepoints sqlx believes to be open.
+    pub(crate) fn depth(&self) -> usize {
+        DB::TransactionManager::get_transaction_depth(self.connection())
+    }
+
+    /// Whether the next transaction can begin.
+    pub(crate) fn is_reusable(&self) -> bool {
+        !self.in_transaction && self.depth() == 1
+    }
+
+    /// Begins a transaction unless one is open.
+    pub(crate) async fn begin(&mut self) -> Result<(), Error> {
+        if !self.in_transaction {
+            self.script("").await?;
+        }
+        Ok(())
+    }
+
+    /// Runs statements without parameters in the transaction, which begins with them if it must.
+    pub(crate) async fn script(&mut self, statements: &str) -> Result<Reply<DB>, Error> {
+        // Set before anything is sent, so that a dropped future still leads to a rollback.
+        let begun = mem::replace(&mut self.in_transaction, true);
+        let attached = mem::replace(&mut self.attached, true);
+        let (connection, state) = self.parts();
+        let script = if !attached {
+            DB::attach(connection, state).await?;
+            let begin = AssertSqlSafe(DB::begin_sql(state)).into_sql_str();
+            DB::TransactionManager::begin(connection, Some(begin)).await?;
+            statements.to_owned()
+        } else if begun {
+            statements.to_owned()
+        } else {
+            format!("{};{statements}", DB::begin_sql(state))
+        };
+        if script.is_empty() {
+            return Ok(Reply {
+                rows: Vec::new(),
+                affected: 0,
+            });
+        }
+        Sql::new(script).run(connection).await
+    }
+
+    /// Runs a statement in the transaction.
+    pub(crate) async fn run(&mut self, sql: Sql) -> Result<Reply<DB>, Error> {
+        self.begin().await?;
+        sql.run(self.connection_mut()).await
+    }
+
+    pub(crate) async fn commit(&mut self) -> Result<(), Error> {
+        let (connection, state) = self.parts();
+        DB::commit(connection, state).await.map_err(explain_loss)?;
+        self.in_transaction = false;
+        Ok(())
+    }
+
+    pub(crate) async fn rollback(&mut self) -> Result<(), Error> {
+        if self.in_transaction {
+            let (connection, state) = self.parts();
+            DB::rollback(connection, state).await?;
+            self.in_transaction = false;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn begin_savepoint(&mut self) -> Result<(), Error> {
+        Ok(DB::TransactionManager::begin(self.connection_mut(), None).await?)
+    }
+
+    pub(crate) async fn release_savepoint(&mut self) -> Result<(), Error> {
+        let released = DB::TransactionManager::commit(self.connection_mut()).await;
+        released.map_err(|error| explain_loss(error.into()))
+    }
+
+    /// Queues a rollback to the last savepoint, ahead of the connection's next statement.
+    pub(crate) fn abandon_savepoint(&mut self) {
+        DB::TransactionManager::start_rollback(self.connection_mut());
+    }
+
+    /// Gives the connection back as it was found. If that fails, dropping the session closes it.
+    pub(crate) async fn end(mut self) -> Result<(), Error> {
+        self.rollback().await?;
+        let (connection, state) = self.parts();
+        DB::detach(connection, state).await?;
+        if self.depth() == 0 {
+            drop(self.connection.take());
+        }
+        Ok(())
+    }
+}
+
+impl<DB: Dialect> Drop for Session<DB> {
+    fn drop(&mut self) {
+        // Closing makes the server roll back, and no other user of the pool can inherit anything.
+        drop(self.connection.take().map(PoolConnection::detach));
+    }
+}
+
+fn explain_loss(error: Error) -> Error {
+    if error.kind() != ErrorKind::TransactionLost {
+        return error;
+    }
+    error.explained(
+        ErrorKind::TransactionLost,
+        "the handler returned `Ok`, but its transaction had already failed or ended: the body ignored a \
+         SQL error, or ran COMMIT or ROLLBACK itself. Return SQL errors with `?`, or run a statement that \
+         may fail inside `tx.begin()`",
+    )
+}

@@ -1,0 +1,164 @@
+//! `&mut Tx` as a sqlx executor that will not end its own transaction.
+
+use futures_util::future::{self, BoxFuture};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
+use sqlx::error::BoxDynError;
+use sqlx::{
+    Acquire, Connection, Database, Describe, Either, Execute, Executor, SqlStr, Transaction,
+};
+
+use crate::{Backend, Error, ErrorKind, Tx};
+
+/// A query taken apart, since sqlx shows a query's text only by consuming it.
+struct Checked<DB: Database> {
+    sql: SqlStr,
+    arguments: Result<Option<DB::Arguments>, BoxDynError>,
+    persistent: bool,
+}
+
+impl<DB: Database> Execute<'_, DB> for Checked<DB> {
+    fn sql(self) -> SqlStr {
+        self.sql
+    }
+
+    fn statement(&self) -> Option<&DB::Statement> {
+        None
+    }
+
+    fn take_arguments(&mut self) -> Result<Option<DB::Arguments>, BoxDynError> {
+        std::mem::replace(&mut self.arguments, Ok(None))
+    }
+
+    fn persistent(&self) -> bool {
+        self.persistent
+    }
+}
+
+impl<DB: Backend> Tx<DB> {
+    /// The commit's proof notices an ended transaction, but only once the harm is done. This stops
+    /// the plain cases before they are sent.
+    fn check<'q>(&mut self, mut query: impl Execute<'q, DB>) -> sqlx::Result<Checked<DB>> {
+        let (arguments, persistent) = (query.take_arguments(), query.persistent());
+        let sql = query.sql();
+        if let Some(keyword) = ending_keyword(sql.as_str(), DB::IMPLICIT_COMMITS) {
+            let message = format!(
+                "`{}` ran {keyword}, which would end its transaction and part the claim from the effects. Return \
+                 `Ok` to commit and `Err` to roll back, use `tx.begin()` for a savepoint, and keep DDL in migrations",
+                self.ambient.handler()
+            );
+            return Err(self
+                .spoiled
+                .insert(Error::new(ErrorKind::Misuse, message))
+                .clone()
+                .into());
+        }
+        Ok(Checked {
+            sql,
+            arguments,
+            persistent,
+        })
+    }
+}
+
+/// The first word of `sql`, if the statement ends a transaction.
+fn ending_keyword(sql: &str, implicit_commits: &[&'static str]) -> Option<&'static str> {
+    const EXPLICIT: &[&str] = &["ABORT", "COMMIT", "END", "ROLLBACK"];
+    // ROLLBACK TO a savepoint, CREATE TEMPORARY TABLE, and MariaDB's BEGIN NOT ATOMIC block.
+    const HARMLESS: &[&str] = &["TO", "TEMPORARY", "ATOMIC"];
+    let among = |words: &[&'static str], word: &str| {
+        words
+            .iter()
+            .copied()
+            .find(|known| known.eq_ignore_ascii_case(word))
+    };
+    let mut words = sql
+        .split(|c: char| c.is_whitespace() || c == ';')
+        .filter(|word| !word.is_empty());
+    let first = words.next()?;
+    let keyword = among(EXPLICIT, first).or_else(|| among(implicit_commits, first))?;
+    words
+        .take(3)
+        .all(|word| among(HARMLESS, word).is_none())
+        .then_some(keyword)
+}
+
+impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
+    type Database = DB;
+
+    fn fetch_many<'e, 'q: 'e, E>(
+        self,
+        query: E,
+    ) -> BoxStream<'e, sqlx::Result<Either<DB::QueryResult, DB::Row>>>
+    where
+        'c: 'e,
+        E: 'q + Execute<'q, DB>,
+    {
+        match self.check(query) {
+            Ok(query) => DB::executor(self.lease.connection_mut()).fetch_many(query),
+            Err(error) => stream::iter([Err(error)]).boxed(),
+        }
+    }
+
+    fn fetch_optional<'e, 'q: 'e, E>(self, query: E) -> BoxFuture<'e, sqlx::Result<Option<DB::Row>>>
+    where
+        'c: 'e,
+        E: 'q + Execute<'q, DB>,
+    {
+        match self.check(query) {
+            Ok(query) => DB::executor(self.lease.connection_mut()).fetch_optional(query),
+            Err(error) => future::err(error).boxed(),
+        }
+    }
+
+    fn prepare_with<'e>(
+        self,
+        sql: SqlStr,
+        parameters: &'e [DB::TypeInfo],
+    ) -> BoxFuture<'e, sqlx::Result<DB::Statement>>
+    where
+        'c: 'e,
+    {
+        DB::executor(self.lease.connection_mut()).prepare_with(sql, parameters)
+    }
+
+    fn describe<'e>(self, sql: SqlStr) -> BoxFuture<'e, sqlx::Result<Describe<DB>>>
+    where
+        'c: 'e,
+    {
+        DB::executor(self.lease.connection_mut()).describe(sql)
+    }
+}
+
+impl<'c, DB: Backend> Acquire<'c> for &'c mut Tx<DB> {
+    type Database = DB;
+    type Connection = &'c mut DB::Connection;
+
+    fn acquire(self) -> BoxFuture<'c, sqlx::Result<Self::Connection>> {
+        future::ok(&mut **self).boxed()
+    }
+
+    fn begin(self) -> BoxFuture<'c, sqlx::Result<Transaction<'c, DB>>> {
+        Connection::begin(&mut **self).boxed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ending_keyword;
+
+    #[test]
+    fn tells_statements_that_end_a_transaction_from_those_that_do_not() {
+        for (sql, keyword) in [
+            ("commit;", Some("COMMIT")),
+            ("\n ROLLBACK WORK", Some("ROLLBACK")),
+            ("CREATE TABLE t (n INT)", Some("CREATE")),
+            ("ROLLBACK TRANSACTION TO SAVEPOINT a", None),
+            ("CREATE OR REPLACE TEMPORARY TABLE t (n INT)", None),
+            ("SELECT 'COMMIT'", None),
+            ("", None),
+        ] {
+            assert_eq!(ending_keyword(sql, &["CREATE"]), keyword, "{sql}");
+        }
+    }
+}
