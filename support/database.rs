@@ -4,6 +4,8 @@ use std::env;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use futures_util::{FutureExt, TryFutureExt};
+use idem_runtime::Store;
 use reqwest::Url;
 use sqlx::pool::PoolOptions;
 use sqlx::{Connection, Pool};
@@ -96,6 +98,29 @@ impl<DB: TestBackend> TestDb<DB> {
             .connect(&self.url)
             .await
             .expect("a connection")
+    }
+
+    /// A new pool whose connections each run `setup` first, such as a `SET` or a `PRAGMA`.
+    pub async fn pool_with(&self, connections: u32, setup: &str) -> Pool<DB> {
+        let setup = setup.to_owned();
+        pool_options::<DB>(connections)
+            .after_connect(move |connection, _| {
+                DB::on_connection(connection, &setup).map_ok(drop).boxed()
+            })
+            .connect(&self.url)
+            .await
+            .expect("a connection")
+    }
+
+    /// A store on a new pool of eight.
+    pub async fn store(&self) -> Store<DB> {
+        self.store_on(self.pool(8).await).await
+    }
+
+    /// A store on `pool`, whose guard outwaits a loaded machine.
+    pub async fn store_on(&self, pool: Pool<DB>) -> Store<DB> {
+        let store = Store::open(pool).await.expect("a store");
+        store.with_guard_wait(PATIENCE)
     }
 
     /// Runs statements outside any transaction and returns their rows.

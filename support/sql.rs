@@ -21,7 +21,7 @@ pub enum Dialect {
 pub type Rows = Vec<Vec<String>>;
 
 /// A database that the suites run on.
-pub trait TestBackend: sqlx::Database {
+pub trait TestBackend: idem_runtime::Backend {
     /// Which one this is.
     const DIALECT: Dialect;
 

@@ -1,4 +1,4 @@
-//! Stamps one generic test body into a test for each database.
+//! Runs code that is generic over the database on each of them.
 
 /// Makes tests of functions like `async fn name<DB: TestBackend>(db: &TestDb<DB>)`.
 ///
@@ -43,5 +43,18 @@ macro_rules! database_tests {
     )+};
     ($($test:ident),+ $(,)?) => {
         $crate::database_tests!(all: $($test),+);
+    };
+}
+
+/// Awaits `function::<DB>(arguments)` for the database that `url` names.
+#[macro_export]
+macro_rules! on_database_at {
+    ($url:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        match $url.split(':').next() {
+            Some("sqlite") => Box::pin($function::<::sqlx::Sqlite>($($argument),*)).await,
+            Some("postgres" | "postgresql") => Box::pin($function::<::sqlx::Postgres>($($argument),*)).await,
+            Some("mysql" | "mariadb") => Box::pin($function::<::sqlx::MySql>($($argument),*)).await,
+            scheme => panic!("no database has the URL scheme {scheme:?}"),
+        }
     };
 }
