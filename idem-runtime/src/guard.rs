@@ -57,13 +57,15 @@ pub(crate) async fn judge<DB: Backend>(
 
     let mut known = Known::default();
     if !highest.is_empty() {
-        let priors = DB::advance(session, &Vec::from_iter(highest.into_values()), wait).await?;
+        let advances: Vec<_> = highest.into_values().collect();
+        let priors = DB::advance(session, &advances, wait).await?;
         known
             .versions
             .extend(priors.into_iter().map(|prior| (prior.entity, prior.held)));
     }
     if !first.is_empty() {
-        for won in DB::claim(session, &Vec::from_iter(first.values().copied()), wait).await? {
+        let claims: Vec<_> = first.values().copied().collect();
+        for won in DB::claim(session, &claims, wait).await? {
             first.remove(&won);
         }
         known

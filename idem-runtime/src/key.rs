@@ -121,8 +121,10 @@ impl Fingerprint {
                 None => values.with("none"),
             };
         }
-        let ([a, b], [c, d, e, f, g, h]) = (paths.first(), values.first());
-        Self(i64::from_be_bytes([a, b, c, d, e, f, g, h]))
+        let mut bytes = [0; 8];
+        bytes[..2].copy_from_slice(&paths.first::<2>());
+        bytes[2..].copy_from_slice(&values.first::<6>());
+        Self(i64::from_be_bytes(bytes))
     }
 
     /// A claim made while `verify` listed other fields says nothing about these.

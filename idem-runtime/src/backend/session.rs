@@ -67,7 +67,7 @@ impl<DB: Dialect> Session<DB> {
     /// Runs statements without parameters in the transaction, which begins with them if it must.
     pub(crate) async fn script(&mut self, statements: &str) -> Result<Reply<DB>, Error> {
         // Set before anything is sent, so that a dropped future still leads to a rollback.
-        let begun = mem::replace(&mut self.in_transaction, true);
+        let was_open = mem::replace(&mut self.in_transaction, true);
         let attached = mem::replace(&mut self.attached, true);
         let (connection, state) = self.parts();
         let script = if !attached {
@@ -75,7 +75,7 @@ impl<DB: Dialect> Session<DB> {
             let begin = AssertSqlSafe(DB::begin_sql(state)).into_sql_str();
             DB::TransactionManager::begin(connection, Some(begin)).await?;
             statements.to_owned()
-        } else if begun {
+        } else if was_open {
             statements.to_owned()
         } else {
             format!("{};{statements}", DB::begin_sql(state))

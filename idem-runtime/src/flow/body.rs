@@ -57,7 +57,7 @@ impl<DB: Backend, F: Future<Output = Result<T, E>>, T, E> Future for Body<'_, DB
                 Ok(Poll::Ready(Ok(value))) => return Poll::Ready(Ok(value)),
                 Ok(Poll::Pending) => {}
                 Ok(Poll::Ready(Err(_))) | Err(_) => {
-                    drop(handback.take().map(|batch| batch.send(Handback::Failed)))
+                    drop(handback.take().map(|batch| batch.send(Handback::Failed)));
                 }
             }
         }
