@@ -2,3 +2,9 @@
 
 #[doc = include_str!("../README.md")]
 mod readme {}
+
+#[doc = include_str!("../docs/strategies.md")]
+mod strategies {}
+
+#[doc = include_str!("../docs/outbound-calls.md")]
+mod outbound_calls {}

@@ -1,0 +1,20 @@
+//! One suite for every database: the faults that deduplication code has had, each cut down to a
+//! scenario with its right outcome.
+
+mod child;
+mod harness;
+
+mod atomicity;
+mod connections;
+mod contention;
+mod deploys;
+mod durability;
+mod fake_stripe;
+mod identity;
+mod interruptions;
+mod middleware;
+mod nesting;
+mod outbound;
+mod schema;
+mod transactions;
+mod versions;

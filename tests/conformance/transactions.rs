@@ -1,0 +1,273 @@
+//! A body can break its transaction without the client noticing. That is never `Applied`.
+
+use anyhow::bail;
+use idem_runtime::{ErrorKind, Tx};
+use idem_support::database::TestDb;
+use idem_support::database_tests;
+use idem_support::sql::{Dialect, TestBackend, record, record_sql, run};
+use sqlx::{Acquire, Connection, MySql, Postgres, Sqlite, Transaction};
+
+use crate::harness::{
+    APPLIED, Handler, Route, applications, assert_fails, assert_redelivery_applies,
+    handlers_and_routes,
+};
+
+database_tests!(
+    tx_refuses_to_end_the_transaction,
+    tx_refuses_a_script_that_ends_the_transaction,
+    ending_it_on_the_connection_is_never_applied,
+    sql_that_only_mentions_a_commit_runs,
+    a_nested_commit_does_not_commit,
+    a_nested_rollback_undoes_only_its_own_writes,
+);
+database_tests!(postgres: an_ignored_error_aborts_the_message);
+database_tests!(mysql: an_ignored_deadlock_keeps_nothing, ddl_does_not_commit, an_ignored_error_undoes_one_statement_on_mysql);
+database_tests!(sqlite: an_ignored_insert_or_rollback_keeps_nothing, an_ignored_error_undoes_one_statement_on_sqlite);
+
+async fn an_ignored_error_aborts_the_message(db: &TestDb<Postgres>) {
+    let store = db.store_on(db.pool(1).await).await;
+    for (handler, route) in handlers_and_routes() {
+        let id = handler.id(route);
+        let first = handler.run(&store, &id, async |tx| {
+            route.record(tx, &id).await?;
+            route.run(tx, "SELECT 1 / 0").await.unwrap_err();
+            Ok(())
+        });
+        assert_fails(first.await, ErrorKind::TransactionLost);
+        assert_redelivery_applies(db, handler, &store, &id).await;
+    }
+}
+
+async fn an_ignored_error_undoes_one_statement_on_mysql(db: &TestDb<MySql>) {
+    assert_an_ignored_error_undoes_one_statement(db).await;
+}
+
+async fn an_ignored_error_undoes_one_statement_on_sqlite(db: &TestDb<Sqlite>) {
+    assert_an_ignored_error_undoes_one_statement(db).await;
+}
+
+async fn assert_an_ignored_error_undoes_one_statement<DB: TestBackend>(db: &TestDb<DB>) {
+    db.run("CREATE TABLE taken (id INT PRIMARY KEY); INSERT INTO taken VALUES (1)")
+        .await;
+    let store = db.store().await;
+    for (handler, route) in handlers_and_routes() {
+        let id = handler.id(route);
+        let outcome = handler.run(&store, &id, async |tx| {
+            route
+                .run(tx, "INSERT INTO taken VALUES (1)")
+                .await
+                .unwrap_err();
+            Ok(route.record(tx, &id).await?)
+        });
+        assert_eq!(outcome.await.unwrap(), APPLIED);
+        assert_eq!(applications(db, &id).await, 1);
+    }
+}
+
+async fn an_ignored_deadlock_keeps_nothing(db: &TestDb<MySql>) {
+    db.run(
+        "CREATE TABLE locks (id INT PRIMARY KEY, n INT); INSERT INTO locks VALUES (1, 0), (2, 0);
+         CREATE TABLE ballast (n INT)",
+    )
+    .await;
+    let lock = |id| format!("UPDATE locks SET n = n + 1 WHERE id = {id}");
+    // InnoDB picks the transaction that wrote less as the victim.
+    let ballast = format!("INSERT INTO ballast VALUES {}", ["(0)"; 100].join(", "));
+    let (store, rivals) = (db.store_on(db.pool(1).await).await, db.pool(1).await);
+
+    for (handler, route) in handlers_and_routes() {
+        let id = handler.id(route);
+        let first = handler.run(&store, &id, async |tx| {
+            route.record(tx, &id).await?;
+            route.run(tx, &lock(1)).await?;
+            let mut rival = rivals.begin().await?;
+            run(&mut *rival, &format!("{ballast}; {}", lock(2))).await?;
+
+            let (ours, theirs) = tokio::join!(route.run(tx, &lock(2)), run(&mut *rival, &lock(1)));
+            assert!(ours.unwrap_err().to_string().contains("Deadlock"));
+            theirs?;
+            rival.rollback().await?;
+            let _ = route.record(tx, &id).await;
+            Ok(())
+        });
+        assert_fails(first.await, ErrorKind::TransactionLost);
+        assert_redelivery_applies(db, handler, &store, &id).await;
+    }
+}
+
+async fn an_ignored_insert_or_rollback_keeps_nothing(db: &TestDb<Sqlite>) {
+    db.run("CREATE TABLE taken (id INT PRIMARY KEY); INSERT INTO taken VALUES (1)")
+        .await;
+    let store = db.store_on(db.pool(1).await).await;
+    for (handler, route) in handlers_and_routes() {
+        let id = handler.id(route);
+        let first = handler.run(&store, &id, async |tx| {
+            route.record(tx, &id).await?;
+            let conflict = route.run(tx, "INSERT OR ROLLBACK INTO taken VALUES (1)");
+            conflict.await.unwrap_err();
+            let _ = route.record(tx, &id).await;
+            Ok(())
+        });
+        assert_fails(first.await, ErrorKind::TransactionLost);
+        assert_redelivery_applies(db, handler, &store, &id).await;
+    }
+}
+
+async fn assert_tx_refuses<DB: TestBackend>(db: &TestDb<DB>, endings: &[(&str, &str)]) {
+    let store = db.store_on(db.pool(1).await).await;
+    for handler in Handler::ALL {
+        for (ending, cause) in endings {
+            let id = handler.id(ending);
+            let first = handler.run(&store, &id, async |tx| {
+                record(&mut *tx, &id).await?;
+                let _ = run(&mut *tx, ending).await;
+                let _ = record(&mut *tx, &id).await;
+                Ok(())
+            });
+            let error = assert_fails(first.await, ErrorKind::Misuse);
+            assert!(error.contains(cause), "{id}: {error}");
+            assert_redelivery_applies(db, handler, &store, &id).await;
+        }
+    }
+}
+
+async fn tx_refuses_to_end_the_transaction<DB: TestBackend>(db: &TestDb<DB>) {
+    let endings = [
+        ("COMMIT", "COMMIT"),
+        (" commit ;", "COMMIT"),
+        ("ROLLBACK", "ROLLBACK"),
+        ("ROLLBACK; BEGIN", "ROLLBACK"),
+    ];
+    assert_tx_refuses(db, &endings).await;
+}
+
+async fn tx_refuses_a_script_that_ends_the_transaction<DB: TestBackend>(db: &TestDb<DB>) {
+    let endings = [
+        ("-- Done.\nCOMMIT", "COMMIT"),
+        ("/* Undo. */ ROLLBACK", "ROLLBACK"),
+        ("SELECT 1; COMMIT", "COMMIT"),
+        ("SELECT ';'; ROLLBACK", "ROLLBACK"),
+    ];
+    assert_tx_refuses(db, &endings).await;
+}
+
+/// PostgreSQL obeys such a `COMMIT`. It commits the claim too, so there is still one effect.
+async fn ending_it_on_the_connection_is_never_applied<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store_on(db.pool(1).await).await;
+    for handler in Handler::ALL {
+        for ending in ["COMMIT", "ROLLBACK", "COMMIT; BEGIN", "ROLLBACK; BEGIN"] {
+            let id = handler.id(ending);
+            let first = handler.run(&store, &id, async |tx| {
+                record(&mut *tx, &id).await?;
+                let result = Route::Connection.run(tx, ending).await;
+                // MySQL refuses the statement and leaves the transaction whole.
+                if DB::DIALECT == Dialect::MySql {
+                    result?;
+                }
+                Ok(())
+            });
+            let error = format!("{:#}", first.await.expect_err(&id));
+            let cause = if DB::DIALECT == Dialect::MySql {
+                "XAER_RMFAIL"
+            } else {
+                "COMMIT"
+            };
+            assert!(error.contains(cause), "{id}: {error}");
+
+            if handler != Handler::Natural {
+                handler.deliver(&store, &id).await.expect(&id);
+                assert_eq!(applications(db, &id).await, 1, "{id}");
+            }
+        }
+    }
+}
+
+async fn sql_that_only_mentions_a_commit_runs<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store().await;
+    let outcome = Handler::Dedup.run(&store, "a", async |tx| {
+        record(&mut *tx, "it's; COMMIT").await?;
+        run(
+            &mut *tx,
+            "SELECT 1 AS committed -- ; COMMIT\n /* ; ROLLBACK */",
+        )
+        .await?;
+        run(&mut *tx, "SELECT CASE WHEN 1 = 1 THEN 1 END").await?;
+        let undone = record_sql("undone");
+        run(
+            &mut *tx,
+            &format!("SAVEPOINT own; {undone}; ROLLBACK TO SAVEPOINT own"),
+        )
+        .await?;
+        Ok(())
+    });
+    assert_eq!(outcome.await.unwrap(), APPLIED);
+    assert_eq!(db.effects().await, ["it's; COMMIT"]);
+}
+
+async fn ddl_does_not_commit(db: &TestDb<MySql>) {
+    let store = db.store_on(db.pool(1).await).await;
+    for (handler, route) in handlers_and_routes() {
+        for ddl in ["CREATE TABLE made (n INT)", "TRUNCATE TABLE effects"] {
+            let id = handler.id((route, ddl));
+            let first = handler.run(&store, &id, async |tx| {
+                route.record(tx, &id).await?;
+                route.run(tx, ddl).await?;
+                Ok(())
+            });
+            let error = format!("{:#}", first.await.expect_err(&id));
+            let cause = match route {
+                Route::Tx => ddl.split(' ').next().unwrap(),
+                Route::Connection => "XAER_RMFAIL",
+            };
+            assert!(error.contains(cause), "{id}: {error}");
+            assert_redelivery_applies(db, handler, &store, &id).await;
+        }
+    }
+    db.try_run("SELECT * FROM made").await.unwrap_err();
+}
+
+async fn nested_write<'t, DB: TestBackend>(
+    tx: &'t mut Tx<DB>,
+    route: Route,
+    label: &str,
+) -> sqlx::Result<Transaction<'t, DB>> {
+    let mut nested = match route {
+        Route::Tx => Acquire::begin(tx).await?,
+        Route::Connection => Connection::begin(&mut **tx).await?,
+    };
+    DB::on_connection(&mut nested, &record_sql(label)).await?;
+    Ok(nested)
+}
+
+async fn a_nested_commit_does_not_commit<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store_on(db.pool(1).await).await;
+    for (handler, route) in handlers_and_routes() {
+        let id = handler.id(route);
+        let first = handler.run(&store, &id, async |tx| {
+            nested_write(tx, route, &id).await?.commit().await?;
+            bail!("afterwards")
+        });
+        assert_eq!(first.await.unwrap_err().to_string(), "afterwards");
+        assert_redelivery_applies(db, handler, &store, &id).await;
+    }
+}
+
+async fn a_nested_rollback_undoes_only_its_own_writes<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store_on(db.pool(1).await).await;
+    for (handler, route) in handlers_and_routes() {
+        let id = handler.id(route);
+        let outcome = handler.run(&store, &id, async |tx| {
+            nested_write(tx, route, &id).await?.commit().await?;
+            let mut failed = nested_write(tx, route, "undone").await?;
+            DB::on_connection(&mut failed, "SELECT * FROM missing")
+                .await
+                .unwrap_err();
+            failed.rollback().await?;
+            drop(nested_write(tx, route, "undone").await?);
+            Ok(())
+        });
+        assert_eq!(outcome.await.expect(&id), APPLIED);
+        assert_eq!(applications(db, &id).await, 1);
+    }
+    assert_eq!(applications(db, "undone").await, 0);
+}
