@@ -62,6 +62,7 @@
 mod backend;
 mod batch;
 mod call;
+pub mod dead_letters;
 mod error;
 mod fields;
 mod flow;
