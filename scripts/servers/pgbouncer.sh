@@ -35,6 +35,7 @@ ready() {
 }
 
 announce() {
+    export IDEM_POSTGRES_DIRECT_URL=$IDEM_POSTGRES_URL
     export IDEM_PGBOUNCER_URL=postgres://postgres@127.0.0.1:$port/postgres
     export IDEM_POSTGRES_URL=$IDEM_PGBOUNCER_URL
 }

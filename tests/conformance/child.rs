@@ -7,12 +7,12 @@ use idem_runtime::Store;
 use idem_support::database::{TestDb, pool_options};
 use idem_support::on_database_at;
 use idem_support::sql::{TestBackend, record};
-use idem_support::wait::within;
+use idem_support::wait::{PATIENCE, within};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{ChildStdout, Command};
 
-use crate::harness::{DUPLICATE, Handler};
+use crate::harness::{DUPLICATE, Handled, Handler};
 use crate::outbound;
 
 const ORDERS: &str = "IDEM_CONFORMANCE_CHILD";
@@ -115,7 +115,7 @@ async fn processes_share_claims() {
     assert_eq!(db.effects().await, ["a"]);
 }
 
-async fn work<DB: TestBackend>(url: &str, job: Job) -> crate::harness::Handled {
+async fn work<DB: TestBackend>(url: &str, job: Job) -> Handled {
     let pool = pool_options::<DB>(2).connect(url).await?;
     let (id, versioned, stop) = match job {
         Job::Deliver {
@@ -137,7 +137,7 @@ async fn work<DB: TestBackend>(url: &str, job: Job) -> crate::harness::Handled {
 
     pass(Stop::BeforeOpen);
     let store = Store::open(pool).await?;
-    let store = store.with_guard_wait(idem_support::wait::PATIENCE);
+    let store = store.with_guard_wait(PATIENCE);
     let outcome = handler.run(&store, &id, async |tx| {
         pass(Stop::AfterClaim);
         record(&mut *tx, &id).await?;

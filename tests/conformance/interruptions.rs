@@ -12,6 +12,7 @@ use idem_support::sql::{TestBackend, record_sql};
 
 use crate::harness::{
     APPLIED, DUPLICATE, Handler, Pause, applications, assert_fails, assert_redelivery_applies,
+    assert_waits, handlers_and_routes,
 };
 
 database_tests!(
@@ -75,7 +76,7 @@ async fn a_future_dropped_behind_a_copy_leaves_the_pool_clean<DB: TestBackend>(d
         let failure = Err(anyhow::anyhow!("failed"));
         let mut holder = pin!(handler.deliver_paused(&holders, &id, &pause, failure));
         pause.reach(&mut holder).await;
-        crate::harness::assert_waits(handler.deliver(&store, &id)).await;
+        assert_waits(handler.deliver(&store, &id)).await;
         // The abandoned guard now wins the key, with nobody left to run the body.
         pause.resume();
         holder.await.unwrap_err();
@@ -137,7 +138,7 @@ async fn a_cut_at_any_round_trip_leaves_one_effect<DB: TestBackend>(db: &TestDb<
 
 async fn a_cut_mid_body_is_not_resumed_on_another_connection<DB: TestBackend>(db: &TestDb<DB>) {
     let (proxy, store) = proxied_store(db).await;
-    for (handler, route) in crate::harness::handlers_and_routes() {
+    for (handler, route) in handlers_and_routes() {
         let id = handler.id(route);
         let first = handler.run(&store, &id, async |tx| {
             route.record(tx, &id).await?;

@@ -8,7 +8,8 @@ use idem_support::sql::{TestBackend, record, run};
 use idem_support::wait::within;
 
 use crate::harness::{
-    APPLIED, DUPLICATE, Handler, applications, assert_fails, assert_redelivery_applies,
+    APPLIED, DUPLICATE, Handler, Pause, Route, applications, assert_fails,
+    assert_redelivery_applies,
 };
 
 database_tests!(
@@ -71,9 +72,7 @@ async fn an_inner_failure_undoes_only_the_inner_handler<DB: TestBackend>(db: &Te
                 });
                 assert_fails(failed.await, ErrorKind::Database);
                 if writes_on {
-                    crate::harness::Route::Connection
-                        .record(tx, &outer_id)
-                        .await?;
+                    Route::Connection.record(tx, &outer_id).await?;
                 }
                 Ok(())
             });
@@ -91,7 +90,7 @@ async fn an_inner_call_that_is_dropped_keeps_nothing<DB: TestBackend>(db: &TestD
     for inner in Handler::ALL {
         let (id, outer_id) = (inner.id(""), inner.id("outer"));
         let outer = OUTER.run(&store, &outer_id, async |tx| {
-            let pause = crate::harness::Pause::default();
+            let pause = Pause::default();
             pause
                 .reach(inner.deliver_paused(&mut *tx, &id, &pause, Ok(())))
                 .await;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, bail, ensure};
-use idem_runtime::{Ambient, ErrorKind, OutboundKey, Store, Tx, idempotent};
+use idem_runtime::{Ambient, ErrorKind, OutboundKey, Outcome, RunOn, Store, Tx, idempotent};
 use idem_support::database::TestDb;
 use idem_support::database_tests;
 use idem_support::sql::{TestBackend, record};
@@ -215,14 +215,14 @@ async fn with_tx<DB: TestBackend, T>(
 }
 
 #[track_caller]
-fn value<T: std::fmt::Debug>(result: Result<idem_runtime::Outcome<T>>) -> T {
+fn value<T: std::fmt::Debug>(result: Result<Outcome<T>>) -> T {
     match result.unwrap() {
-        idem_runtime::Outcome::Applied(value) => value,
+        Outcome::Applied(value) => value,
         skipped => panic!("{skipped:?}"),
     }
 }
 
-async fn natural_key<DB: TestBackend>(on: impl idem_runtime::RunOn<DB>, id: &str) -> String {
+async fn natural_key<DB: TestBackend>(on: impl RunOn<DB>, id: &str) -> String {
     value(with_tx(on, id, async |tx| Ok(tx.outbound_key("step")?.to_string())).await)
 }
 

@@ -41,6 +41,16 @@ where
     DB: TestBackend<Connection: Migrate>,
 {
     let pool = db.pool(2).await;
+    // sqlx's migrator needs a session of its own.
+    let mut direct = Url::parse(db.url()).unwrap();
+    if behind_pgbouncer::<DB>() {
+        let server = Url::parse(&std::env::var("IDEM_POSTGRES_DIRECT_URL").unwrap()).unwrap();
+        direct.set_port(server.port()).unwrap();
+    }
+    let direct = pool_options::<DB>(1)
+        .connect(direct.as_str())
+        .await
+        .unwrap();
     let migrate = async |statements: &[&'static str]| {
         let migrations = (1..).zip(statements).map(|(version, sql)| {
             Migration::new(
@@ -52,7 +62,7 @@ where
             )
         });
         Migrator::with_migrations(migrations.collect())
-            .run(&pool)
+            .run(&direct)
             .await
             .unwrap();
     };
