@@ -77,6 +77,8 @@ mod run_on;
 mod schema;
 mod store;
 mod telemetry;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod tx;
 
 #[doc(hidden)]

@@ -21,6 +21,8 @@ pub struct Store<DB: Backend> {
     scope: Arc<Scope>,
     pub(crate) guard_wait: Duration,
     reuses_connections: bool,
+    #[cfg(feature = "testing")]
+    pub(crate) probe: Option<Arc<crate::testing::Probe>>,
 }
 
 impl<DB: Backend> Store<DB> {
@@ -60,6 +62,8 @@ impl<DB: Backend> Store<DB> {
             scope: Arc::default(),
             guard_wait: Duration::from_secs(5),
             reuses_connections: true,
+            #[cfg(feature = "testing")]
+            probe: None,
         })
     }
 
@@ -142,6 +146,8 @@ impl<DB: Backend> Clone for Store<DB> {
             leases: Arc::clone(&self.leases),
             registry: Arc::clone(&self.registry),
             scope: Arc::clone(&self.scope),
+            #[cfg(feature = "testing")]
+            probe: self.probe.clone(),
             ..*self
         }
     }

@@ -46,6 +46,10 @@ impl<DB: Backend> Alone<DB> {
 
     pub(super) async fn commit(mut self) -> Result<(), Error> {
         self.tx.check_intact(1)?;
+        #[cfg(feature = "testing")]
+        if let Some(probe) = &self.tx.store.probe {
+            probe.before_commit(self.tx.ambient.handler()).await?;
+        }
         self.tx.lease.commit().await?;
         drop(self.tx);
         self.attempt.resolve().await;

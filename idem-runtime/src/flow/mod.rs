@@ -128,6 +128,10 @@ async fn guard<DB: Backend>(
     };
     let message = Arc::new(call.identify(store)?);
     refuse_second_transaction(store, &message)?;
+    #[cfg(feature = "testing")]
+    if let Some(probe) = &store.probe {
+        probe.identified(&message);
+    }
     if let Some(slot) = slot {
         let may_group = is_last_call && message.registered.calls_out.surely_not(message.handler);
         if let Some(turn) = slot.wait_for_turn(may_group.then_some(&message)).await? {

@@ -83,6 +83,11 @@ impl Ambient {
         &self.0.attempt
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn show_to_probe(&self, key: &str, origin: fmt::Arguments<'_>) {
+        self.0.attempt.show_to_probe(key, origin);
+    }
+
     pub(crate) fn take_once(&self, step: &impl Step) -> Result<OutboundKey, Error> {
         self.take(step, Use::Spent)
     }
@@ -104,6 +109,8 @@ impl Ambient {
         };
         let key = OutboundKey(key::outbound(message.digest, &message.version, &step).to_string());
         if self.0.attempt.take(&key, purpose, message.handler)? {
+            #[cfg(feature = "testing")]
+            self.show_to_probe(key.as_str(), format_args!("step {}", Quoted(&step)));
             return Ok(key);
         }
         let message = format!(

@@ -44,6 +44,8 @@ pub(super) struct Attempt {
     message: Arc<Identity>,
     log: Arc<dyn AttemptLog>,
     progress: Mutex<Progress>,
+    #[cfg(feature = "testing")]
+    probe: Option<Arc<crate::testing::Probe>>,
 }
 
 struct Progress {
@@ -134,6 +136,13 @@ impl Attempt {
             _ => return,
         };
         let _ = tokio::time::timeout(Duration::from_secs(1), written).await;
+    }
+
+    #[cfg(feature = "testing")]
+    pub(super) fn show_to_probe(&self, key: &str, origin: std::fmt::Arguments<'_>) {
+        if let Some(probe) = &self.probe {
+            probe.took_key(&self.message, key, origin);
+        }
     }
 
     fn record_beside(&self) -> Record {
@@ -231,6 +240,8 @@ impl OpenAttempt {
             message: Arc::clone(message),
             log: store.leases.clone(),
             progress,
+            #[cfg(feature = "testing")]
+            probe: store.probe.clone(),
         }))
     }
 

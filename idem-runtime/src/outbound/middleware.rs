@@ -103,6 +103,11 @@ impl Middleware for IdempotencyKeys {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
+        #[cfg(feature = "testing")]
+        if let Some((key, ambient)) = request.headers().get(&self.header).zip(Ambient::current()) {
+            let key = String::from_utf8_lossy(key.as_bytes());
+            ambient.show_to_probe(&key, format_args!("the `{}` header", self.header));
+        }
         let step = match extensions.get().cloned() {
             _ if request.headers().contains_key(&self.header) => RequestStep::Unkeyed,
             Some(step) => step,

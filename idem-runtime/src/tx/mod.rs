@@ -64,6 +64,9 @@ impl<DB: Backend> Tx<DB> {
         id: &(impl StableKey + ?Sized),
     ) -> Result<OutboundKey, Error> {
         let key = OutboundKey::given(id)?;
+        #[cfg(feature = "testing")]
+        self.ambient
+            .show_to_probe(key.as_str(), format_args!("`outbound_key_as`"));
         self.ambient.take_once(&step).map(|_| key)
     }
 

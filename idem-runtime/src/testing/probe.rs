@@ -1,0 +1,97 @@
+//! The kit's hold on the runtime. A store that carries a probe reports to it, and asks it before
+//! each commit.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::Barrier;
+
+use crate::call::{Guard, Identity};
+use crate::{Error, ErrorKind};
+
+/// How long a copy holds its commit for the other, which may be waiting for one of its locks.
+const OVERLAP: Duration = Duration::from_millis(100);
+
+/// Watches one delivery.
+pub(crate) struct Probe {
+    failures: Option<Arc<Failures>>,
+    /// Where two concurrent copies meet, so that neither body can see the other's commit.
+    meeting: Option<Arc<Barrier>>,
+    calls: Mutex<Vec<Sighting>>,
+    injected: AtomicBool,
+}
+
+/// The handlers whose commits have failed so far. Each fails once.
+pub(super) type Failures = Mutex<HashSet<&'static str>>;
+
+/// One call of an outermost handler.
+pub(super) struct Sighting {
+    pub(super) identity: Arc<Identity>,
+    /// The outbound keys of this handler and those nested in it, each with where it came from.
+    pub(super) outbound: BTreeMap<String, String>,
+}
+
+impl Probe {
+    pub(super) fn new(failures: Option<Arc<Failures>>, meeting: Option<Arc<Barrier>>) -> Self {
+        Self {
+            failures,
+            meeting,
+            calls: Mutex::default(),
+            injected: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn identified(&self, identity: &Arc<Identity>) {
+        locked(&self.calls).push(Sighting {
+            identity: Arc::clone(identity),
+            outbound: BTreeMap::new(),
+        });
+    }
+
+    pub(crate) fn took_key(&self, taker: &Arc<Identity>, key: &str, origin: fmt::Arguments<'_>) {
+        let mut calls = locked(&self.calls);
+        if let Some(call) = calls
+            .iter_mut()
+            .rfind(|call| Arc::ptr_eq(&call.identity, taker))
+        {
+            call.outbound
+                .entry(key.to_owned())
+                .or_insert_with(|| origin.to_string());
+        }
+    }
+
+    pub(crate) async fn before_commit(&self, handler: &'static str) -> Result<(), Error> {
+        // Behind a guard, the other copy cannot get this far.
+        let unguarded = locked(&self.calls)
+            .last()
+            .is_some_and(|call| matches!(call.identity.guard, Guard::None));
+        if let Some(meeting) = self.meeting.as_ref().filter(|_| unguarded) {
+            let _ = tokio::time::timeout(OVERLAP, meeting.wait()).await;
+        }
+        if self
+            .failures
+            .as_ref()
+            .is_some_and(|failed| locked(failed).insert(handler))
+        {
+            self.injected.store(true, Relaxed);
+            let message = "the test kit failed this delivery between its body and its commit";
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        Ok(())
+    }
+
+    pub(super) fn failed_a_commit(&self) -> bool {
+        self.injected.load(Relaxed)
+    }
+
+    pub(super) fn take_calls(&self) -> Vec<Sighting> {
+        std::mem::take(&mut locked(&self.calls))
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
