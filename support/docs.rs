@@ -8,3 +8,6 @@ mod strategies {}
 
 #[doc = include_str!("../docs/outbound-calls.md")]
 mod outbound_calls {}
+
+#[doc = include_str!("../docs/keys-and-checks.md")]
+mod keys_and_checks {}

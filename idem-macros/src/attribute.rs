@@ -12,7 +12,7 @@ pub fn idempotent(options: TokenStream, item: &TokenStream) -> TokenStream {
         Ok(function) => function,
         Err(error) => return fallback::unchanged(item, &error),
     };
-    let shape = match Shape::of(&function.sig) {
+    let shape = match Shape::of(&function) {
         Ok(shape) => shape,
         Err(error) => return fallback::untyped(function, &error),
     };

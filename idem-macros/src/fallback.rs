@@ -1,10 +1,11 @@
 //! What is emitted after an error, so that one mistake gives one message and none at the call sites.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{quote, quote_spanned};
-use syn::{Error, FnArg, ReturnType, Token, Type};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{Error, FnArg, ReturnType, Token, Type, parse_quote};
 
 use crate::signature::{Function, Shape, bindings, stands_for_tx};
+use crate::syntax::find_ident;
 
 /// For an item that idem cannot rewrite.
 pub fn unchanged(item: &TokenStream, error: &Error) -> TokenStream {
@@ -12,8 +13,8 @@ pub fn unchanged(item: &TokenStream, error: &Error) -> TokenStream {
     quote!(#error #item)
 }
 
-/// For a function whose final signature is unknown. The error stands in for the types in doubt: rustc
-/// reports it once, and says nothing about code that depends on a type that failed to expand.
+/// For a function whose final signature is unknown. The types in doubt become arrays whose length is the
+/// error: rustc reports that once, and says nothing about code that depends on an erroneous type.
 pub fn untyped(function: Function, error: &Error) -> TokenStream {
     let Function {
         attrs,
@@ -21,7 +22,8 @@ pub fn untyped(function: Function, error: &Error) -> TokenStream {
         mut sig,
         body,
     } = function;
-    let unknown = Type::Verbatim(error.to_compile_error());
+    let error = error.to_compile_error();
+    let unknown = Type::Verbatim(quote!([(); #error]));
     sig.asyncness.get_or_insert_default();
     let mut written_types = Vec::new();
     for input in &mut sig.inputs {
@@ -31,11 +33,19 @@ pub fn untyped(function: Function, error: &Error) -> TokenStream {
             written_types.push(std::mem::replace(&mut *parameter.ty, unknown.clone()));
         }
     }
+    if written_types.is_empty() {
+        sig.inputs.insert(
+            usize::from(sig.receiver().is_some()),
+            parse_quote!(tx: #unknown),
+        );
+    }
     let unknown_output = ReturnType::Type(<Token![->]>::default(), Box::new(unknown));
     if let ReturnType::Type(_, written) = std::mem::replace(&mut sig.output, unknown_output) {
         written_types.push(*written);
     }
-    // Naming the replaced types keeps their imports in use. Only a signature can name every kind of type.
+    // A `let` cannot name an `impl Trait`.
+    written_types.retain(|ty| find_ident(ty.to_token_stream(), &|ident| ident == "impl").is_none());
+    // Naming the replaced types keeps their imports in use.
     let body = body.map_or_else(
         || quote!(;),
         |body| quote!({ #(let _: #written_types;)* #body }),
@@ -51,6 +61,7 @@ pub fn call(error: &Error, shape: &Shape) -> TokenStream {
         .parameters
         .iter()
         .take(1)
-        .flat_map(|message| bindings(&message.pat));
+        .flat_map(|message| bindings(&message.pat))
+        .map(|binding| &binding.ident);
     quote_spanned!(Span::mixed_site()=> { #(let _ = &#message;)* #error })
 }

@@ -283,8 +283,11 @@ fn resolve(
     for parameter in candidates.iter().filter(|_| !first.is_call) {
         let is_named =
             |root: &Ident| root.unraw() == first.name() || plain_name(root) == first.name();
-        if let Some(root) = bindings(&parameter.pat).into_iter().find(is_named) {
-            return Ok(field(&root, Some(parameter), rest));
+        let mut variables = bindings(&parameter.pat)
+            .into_iter()
+            .map(|binding| &binding.ident);
+        if let Some(root) = variables.find(|root| is_named(root)) {
+            return Ok(field(root, Some(parameter), rest));
         }
     }
     let problem = match whole {
@@ -293,7 +296,7 @@ fn resolve(
         }
         Some(root) => format!(
             "the message is the first parameter after `Tx`, and `{root}` has no field `{written}`\n\
-             help: put the message first, or name a parameter, as in `{option} = \"{root}\"`"
+             help: put the message first; only if `{root}` is itself what was meant, write `{option} = \"{root}\"`"
         ),
         None => format!(
             "the message's pattern does not bind `{}`\nhelp: bind it there, or take the message whole",

@@ -1,15 +1,15 @@
 //! Reads the annotated function, and checks that it has the shape of a handler.
 
-use proc_macro2::{Group, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::visit::Visit;
 use syn::{
-    Attribute, Error, FnArg, Ident, Pat, PatIdent, PatType, Result, ReturnType, Signature, Token,
-    Type, Visibility, parse_quote,
+    AttrStyle, Attribute, Block, Error, Expr, ExprPath, ExprStruct, FnArg, Ident, Pat, PatIdent,
+    PatType, Result, ReturnType, Signature, Stmt, Token, Type, Visibility, braced, parse_quote,
 };
 
-use crate::syntax::{find_ident, first_type_argument, last_segment, ungrouped};
+use crate::syntax::{find_ident, first_type_argument, generated_at, last_segment, ungrouped};
 
 /// A function or a method. The body stays as tokens, so an editor can work in one that does not parse yet.
 pub struct Function {
@@ -23,15 +23,21 @@ pub struct Function {
 impl Function {
     pub fn parse(item: TokenStream) -> Result<Self> {
         let parser = |input: ParseStream| {
-            let (attrs, vis, sig) = (
-                input.call(Attribute::parse_outer)?,
-                input.parse()?,
-                input.parse()?,
-            );
-            let body = match input.parse::<Option<Token![;]>>()? {
-                Some(_) => None,
-                None => Some(braces(input.parse()?)),
-            };
+            let mut attrs = input.call(Attribute::parse_outer)?;
+            let (vis, sig) = (input.parse()?, input.parse()?);
+            let mut body = None;
+            if input.parse::<Option<Token![;]>>()?.is_none() {
+                let statements;
+                let braces = braced!(statements in input);
+                // The body becomes an expression, which cannot hold them.
+                let inner = statements.call(Attribute::parse_inner)?.into_iter();
+                attrs.extend(inner.map(|attr| Attribute {
+                    style: AttrStyle::Outer,
+                    ..attr
+                }));
+                let group = body.insert(Group::new(Delimiter::Brace, statements.parse()?));
+                group.set_span(braces.span.join());
+            }
             Ok(Self {
                 attrs,
                 vis,
@@ -44,7 +50,7 @@ impl Function {
         let head = item.into_iter().filter(|token| !is_braced(token)).collect();
         if find_ident(head, &|ident| ident == "async_trait").is_some() {
             return Err(Error::new(
-                proc_macro2::Span::call_site(),
+                Span::call_site(),
                 "`#[idempotent]` does not work with `#[async_trait]`: a handler is generic over what it runs on, \
                  so it cannot be a method of a `dyn` trait\n\
                  help: remove `#[async_trait]` and use a native `async fn` in the trait, or move the body to an \
@@ -53,24 +59,13 @@ impl Function {
         }
         parsed.map_err(|_| {
             let message = "`#[idempotent]` goes on an `async fn`: move it to the function that handles the message";
-            Error::new(proc_macro2::Span::call_site(), message)
+            Error::new(Span::call_site(), message)
         })
     }
 }
 
 fn is_braced(token: &TokenTree) -> bool {
-    matches!(token, TokenTree::Group(group) if group.delimiter() == proc_macro2::Delimiter::Brace)
-}
-
-/// The braces themselves, where `macro_rules!` has wrapped a `$body:block` in an invisible group.
-fn braces(body: TokenTree) -> Group {
-    match body {
-        TokenTree::Group(group) if group.delimiter() == proc_macro2::Delimiter::None => {
-            group.stream().into_iter().next().map_or(group, braces)
-        }
-        TokenTree::Group(group) => group,
-        other => Group::new(proc_macro2::Delimiter::Brace, other.into()),
-    }
+    matches!(token, TokenTree::Group(group) if group.delimiter() == Delimiter::Brace)
 }
 
 /// The parts of a signature that make it a handler's.
@@ -78,15 +73,16 @@ pub struct Shape {
     /// The position of the `Tx` parameter, counting any `self`.
     pub tx_position: usize,
     pub tx_pattern: Pat,
-    /// `Tx<DB>`, or its alias.
+    /// `Tx<DB>` as it is written.
     pub tx_type: Type,
+    pub database: Type,
     pub returns: Type,
     /// The parameters after `Tx`. The first is the message.
     pub parameters: Vec<PatType>,
 }
 
 impl Shape {
-    pub fn of(sig: &Signature) -> Result<Self> {
+    pub fn of(Function { sig, body, .. }: &Function) -> Result<Self> {
         if sig.asyncness.is_none() {
             let message = "a handler must be an `async fn`, since it waits for the database to claim the \
                            message and to commit\nhelp: add `async`";
@@ -94,24 +90,24 @@ impl Shape {
         }
         let mut parameters = typed_parameters(sig).cloned();
         let tx = parameters.next();
-        let Some((tx_type, tx)) = tx.and_then(|tx| Some((tx_type(&tx.ty)?.clone(), tx))) else {
+        let Some((tx, (tx_type, database))) =
+            tx.as_ref().and_then(|tx| Some((tx, tx_types(&tx.ty)?)))
+        else {
             return Err(missing_tx(sig));
         };
         let mut parameters: Vec<_> = parameters.collect();
         if let Some(message) = parameters.first_mut()
             && let Pat::Wild(wild) = &*message.pat
         {
-            let name = Ident::new(
-                "_message",
-                crate::syntax::generated_at(wild.underscore_token.span),
-            );
+            let name = Ident::new("_message", generated_at(wild.underscore_token.span));
             message.pat = parse_quote!(#name);
         }
         Ok(Self {
             tx_position: usize::from(sig.receiver().is_some()),
-            tx_pattern: *tx.pat,
-            tx_type,
-            returns: returned_result(sig)?.clone(),
+            tx_pattern: (*tx.pat).clone(),
+            tx_type: tx_type.clone(),
+            database: database.clone(),
+            returns: returned_result(sig, body.as_ref())?.clone(),
             parameters,
         })
     }
@@ -125,11 +121,11 @@ pub fn typed_parameters(sig: &Signature) -> impl Iterator<Item = &PatType> {
 }
 
 /// The variables that `pattern` binds.
-pub fn bindings(pattern: &Pat) -> Vec<Ident> {
-    struct Bindings(Vec<Ident>);
-    impl Visit<'_> for Bindings {
-        fn visit_pat_ident(&mut self, binding: &PatIdent) {
-            self.0.push(binding.ident.clone());
+pub fn bindings(pattern: &Pat) -> Vec<&PatIdent> {
+    struct Bindings<'a>(Vec<&'a PatIdent>);
+    impl<'a> Visit<'a> for Bindings<'a> {
+        fn visit_pat_ident(&mut self, binding: &'a PatIdent) {
+            self.0.push(binding);
             syn::visit::visit_pat_ident(self, binding);
         }
     }
@@ -138,17 +134,14 @@ pub fn bindings(pattern: &Pat) -> Vec<Ident> {
     found.0
 }
 
-/// `Tx<DB>` in `&mut Tx<DB>`. An alias is known by its ending, as in `PgTx`.
-fn tx_type(ty: &Type) -> Option<&Type> {
-    let Type::Reference(reference) = ungrouped(ty) else {
-        return None;
-    };
-    let is_tx = matches!(ungrouped(&reference.elem), Type::Path(_)) && names_tx(ty);
-    (is_tx && reference.mutability.is_some()).then_some(&reference.elem)
-}
-
-fn names_tx(ty: &Type) -> bool {
-    last_segment(ty).is_some_and(|segment| segment.ident.to_string().ends_with("Tx"))
+/// `Tx<DB>` and `DB` in `&mut Tx<DB>`.
+fn tx_types(ty: &Type) -> Option<(&Type, &Type)> {
+    match ungrouped(ty) {
+        Type::Reference(reference) if reference.mutability.is_some() && is_named(ty, "Tx") => {
+            Some((&reference.elem, first_type_argument(last_segment(ty)?)?))
+        }
+        _ => None,
+    }
 }
 
 /// Whether `ty` is what a user might take in the place of `&mut Tx<DB>`.
@@ -173,19 +166,14 @@ pub fn stands_for_tx(ty: &Type) -> bool {
 fn missing_tx(sig: &Signature) -> Error {
     const WHY: &str = "only writes through idem's transaction commit together with the claim";
     let first = typed_parameters(sig).next();
-    if let Some(first) = first.filter(|first| names_tx(&first.ty)) {
-        let message = "a handler borrows its transaction mutably, and idem commits it afterwards\n\
-                       help: write `&mut Tx<DB>`";
-        return Error::new_spanned(&first.ty, message);
-    }
-    if let Some(late) = typed_parameters(sig).find(|parameter| tx_type(&parameter.ty).is_some()) {
+    if let Some(late) = typed_parameters(sig).find(|parameter| tx_types(&parameter.ty).is_some()) {
         let message = "the transaction must be the first parameter, since the one after it is the message\n\
                        help: move it to the front, after any `self`";
         return Error::new_spanned(late, message);
     }
     if let Some(first) = first.filter(|first| stands_for_tx(&first.ty)) {
         let message = format!(
-            "a handler takes `&mut Tx<DB>` here: {WHY}\n\
+            "this must be `&mut Tx<DB>`, spelt out: {WHY}\n\
              help: write `&mut idem_runtime::Tx<Postgres>` (or `Sqlite`, `MySql`), and run queries on `&mut *tx`"
         );
         return Error::new_spanned(&first.ty, message);
@@ -198,7 +186,7 @@ fn missing_tx(sig: &Signature) -> Error {
 }
 
 /// The return type, unless it is plainly no `Result`. An unknown name may be an alias, which rustc checks.
-fn returned_result(sig: &Signature) -> Result<&Type> {
+fn returned_result<'a>(sig: &'a Signature, body: Option<&Group>) -> Result<&'a Type> {
     const MESSAGE: &str = "a handler must return a `Result`: the claim or the commit can fail, and a caller \
         that is not told would ack a message that was never applied\n\
         help: return `Result<T, E>`, where `E` is `anyhow::Error`, `sqlx::Error` or any `From<idem_runtime::Error>`";
@@ -206,13 +194,41 @@ fn returned_result(sig: &Signature) -> Result<&Type> {
         return Err(Error::new(sig.ident.span(), MESSAGE));
     };
     let may_be_result = match ungrouped(ty) {
-        Type::Path(_) => !is_scalar(ty) && !is_named(ty, "Option Vec Box Outcome bool f32 f64"),
+        Type::Path(_) => {
+            !is_scalar(ty)
+                && !is_named(ty, "Option Vec Box Outcome bool f32 f64")
+                && !body.is_some_and(|body| ends_by_constructing(ty, body))
+        }
         other => matches!(other, Type::Macro(_)),
     };
     if !may_be_result {
         return Err(Error::new_spanned(ty, MESSAGE));
     }
     Ok(ty)
+}
+
+/// Whether `body` ends in `Name { .. }`, `Name(..)` or `Name::new(..)`, as no alias of `Result` is made.
+fn ends_by_constructing(ty: &Type, body: &Group) -> bool {
+    let Some(name) = last_segment(ty)
+        .map(|last| &last.ident)
+        .filter(|name| *name != "Result")
+    else {
+        return false;
+    };
+    let tail = syn::parse2::<Block>(body.to_token_stream())
+        .ok()
+        .and_then(|mut block| block.stmts.pop());
+    let constructor = match tail {
+        Some(Stmt::Expr(Expr::Call(call), None)) => *call.func,
+        Some(Stmt::Expr(tail, None)) => tail,
+        _ => return false,
+    };
+    let (Expr::Struct(ExprStruct { path, .. }) | Expr::Path(ExprPath { path, .. })) = constructor
+    else {
+        return false;
+    };
+    let mut segments = path.segments.iter().map(|segment| &segment.ident);
+    segments.next() == Some(name) && segments.all(|rest| rest == "new" || rest == "default")
 }
 
 /// Whether `ty`, behind any references, has one of the space-separated `names`.

@@ -85,7 +85,9 @@ mod tx;
 #[path = "private.rs"]
 pub mod __private;
 
-pub use idem_macros::{StableKey, idempotent};
+pub use idem_macros::StableKey;
+#[doc = include_str!("fields/idempotent.md")]
+pub use idem_macros::idempotent;
 pub use sqlx;
 
 pub use crate::backend::Backend;

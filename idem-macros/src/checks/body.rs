@@ -26,14 +26,16 @@ pub fn check(shape: &Shape, body: &Group) -> Seen {
             ty.to_string().ends_with("Pool")
         })
         .is_some();
-        for name in bindings(&parameter.pat) {
-            walk.scope
-                .bind(&name, if is_pool { Value::Pool } else { Value::Unknown });
+        for binding in bindings(&parameter.pat) {
+            walk.scope.bind(
+                &binding.ident,
+                if is_pool { Value::Pool } else { Value::Unknown },
+            );
         }
     }
-    // rustc reports a body that does not parse. As an expression, it may open with `#![allow(..)]`.
-    if let Ok(body) = syn::parse2::<Expr>(body.to_token_stream()) {
-        walk.visit_expr(&body);
+    // rustc reports a body that does not parse.
+    if let Ok(body) = syn::parse2(body.to_token_stream()) {
+        walk.visit_block(&body);
     }
     walk.seen
 }

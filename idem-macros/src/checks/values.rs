@@ -51,7 +51,7 @@ impl Scope {
             }
             _ => bindings(pattern)
                 .iter()
-                .for_each(|name| self.bind(name, Value::Unknown)),
+                .for_each(|binding| self.bind(&binding.ident, Value::Unknown)),
         }
     }
 

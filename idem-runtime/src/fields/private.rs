@@ -10,15 +10,17 @@ use std::fmt::Display;
 use std::ops::Deref;
 
 use super::StableKey;
+use crate::Error;
 use crate::key::VersionPart;
-use crate::{Backend, Error, Tx};
 
 /// The text of a part of a key or an entity.
+#[must_use]
 pub fn key<T: StableKey + ?Sized>(field: Option<&T>) -> Option<Cow<'_, str>> {
     field?.key_text()
 }
 
 /// The value of a part of a version.
+#[must_use]
 pub fn version<T: Version>(field: Option<&T>) -> Option<VersionPart> {
     field?.part()
 }
@@ -201,19 +203,4 @@ impl<E: From<Error>> HandlerError for E {
     fn from_idem(error: Error) -> Self {
         error.into()
     }
-}
-
-/// Finds the database in an alias of [`Tx`].
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not an `idem_runtime::Tx`",
-    note = "only writes through idem's transaction commit together with the claim: take `tx: &mut Tx<DB>`"
-)]
-pub trait HandlerTx {
-    /// The database.
-    type Db;
-}
-
-#[diagnostic::do_not_recommend]
-impl<DB: Backend> HandlerTx for Tx<DB> {
-    type Db = DB;
 }

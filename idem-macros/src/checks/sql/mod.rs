@@ -17,7 +17,6 @@ use self::assignments::{Relative, Row};
 use super::body::WAY_OUT;
 use crate::model::Strategy;
 use crate::signature::{Shape, is_named};
-use crate::syntax::{first_type_argument, last_segment};
 
 /// At most one error for each literal. SQL that no dialect parses passes.
 pub fn check(strategy: Strategy, shape: &Shape, literals: &[LitStr]) -> Vec<Error> {
@@ -44,8 +43,7 @@ pub fn check(strategy: Strategy, shape: &Shape, literals: &[LitStr]) -> Vec<Erro
 
 /// Every dialect, with the handler's own first: they read quotes differently.
 fn dialects(shape: &Shape) -> [&'static dyn Dialect; 3] {
-    let database = last_segment(&shape.tx_type).and_then(first_type_argument);
-    let is = |name| database.is_some_and(|database| is_named(database, name));
+    let is = |name| is_named(&shape.database, name);
     let mut dialects: [&dyn Dialect; 3] =
         [&SQLiteDialect {}, &PostgreSqlDialect {}, &MySqlDialect {}];
     dialects.swap(

@@ -1,0 +1,116 @@
+//! Writes the handler: its final signature, and its body between a few calls into the runtime.
+
+mod call;
+mod signature;
+
+use proc_macro2::{Delimiter, Group, Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::visit_mut::{self, VisitMut};
+use syn::{GenericArgument, PathArguments, Type};
+
+pub use self::call::call;
+use self::signature::{moved_arguments, on, signature, spelt_out};
+use crate::signature::{Function, Shape};
+use crate::syntax::{generated_at, last_segment};
+
+/// A method of a trait that has no body.
+pub fn declaration(function: &Function, shape: &Shape) -> TokenStream {
+    let Function { attrs, vis, .. } = function;
+    let mut sig = signature(&function.sig, shape);
+    let tx_type = &shape.tx_type;
+    // The signature no longer names `Tx`, which would leave the user's import of it unused.
+    let bound = syn::parse_quote_spanned!(Span::mixed_site()=> #tx_type: ::core::marker::Sized);
+    sig.generics.make_where_clause().predicates.push(bound);
+    quote!(#(#attrs)* #vis #sig;)
+}
+
+/// The whole function. `call` is an expression of type `Call`.
+pub fn handler(
+    function: &Function,
+    shape: &Shape,
+    body: &Group,
+    call: &TokenStream,
+) -> TokenStream {
+    let Function { attrs, vis, .. } = function;
+    let Shape {
+        tx_pattern,
+        tx_type,
+        ..
+    } = shape;
+    let sig = signature(&function.sig, shape);
+    let on = on(shape);
+    let arguments = moved_arguments(&function.sig, shape);
+    let mut returns = spelt_out(&shape.returns);
+    InferOpaqueTypes.visit_type_mut(&mut returns);
+    let mut block = Group::new(Delimiter::Brace, body.stream());
+    block.set_span(generated_at(body.span()));
+    let idem_error = quote_spanned! {generated_at(last_span(&shape.returns))=>
+        ::core::result::Result::Err(::idem_runtime::__private::fields::HandlerError::from_idem(__error))
+    };
+    let statements = quote_spanned! {Span::mixed_site()=>
+        #[allow(clippy::used_underscore_binding)]
+        let __call = #call;
+        let mut __run = match ::idem_runtime::__private::enter(#on, __call).await {
+            ::core::result::Result::Ok(__run) => __run,
+            ::core::result::Result::Err(__error) => return #idem_error,
+        };
+        let ::core::option::Option::Some((__tx, __ambient)) = __run.body() else {
+            return ::core::result::Result::Ok(__run.skipped());
+        };
+        let __body = async move {
+            // States the return type first, so that `?` and `return` convert as they do in a function.
+            if let ::core::option::Option::Some(__result) = ::core::option::Option::None::<#returns> {
+                return __result;
+            }
+            #[allow(clippy::no_effect_underscore_binding)]
+            let #tx_pattern: &mut #tx_type = __tx;
+            #arguments
+            let __result: #returns = #block;
+            #[allow(unreachable_code)]
+            __result
+        };
+        // The error is never held across an await, so the future is `Send` even if the error is not.
+        let __value = match __ambient.scope(__body).await {
+            ::core::result::Result::Ok(__value) => __value,
+            ::core::result::Result::Err(__error) => {
+                __run.fail();
+                return ::core::result::Result::Err(__error);
+            }
+        };
+        match __run.commit().await {
+            ::core::result::Result::Ok(()) => ::core::result::Result::Ok(::idem_runtime::Outcome::Applied(__value)),
+            ::core::result::Result::Err(__error) => #idem_error,
+        }
+    };
+    // With the user's braces the function counts as theirs, so it is linted like any other.
+    let mut statements = Group::new(Delimiter::Brace, statements);
+    statements.set_span(body.span());
+    quote!(#(#attrs)* #vis #sig #statements)
+}
+
+/// The span of the last name in `ty`, which in `Result<T, E>` is the error type.
+fn last_span(ty: &Type) -> Span {
+    let last = last_segment(ty).and_then(|segment| match &segment.arguments {
+        PathArguments::AngleBracketed(arguments) if arguments.args.len() > 1 => {
+            match arguments.args.last() {
+                Some(GenericArgument::Type(error)) => last_segment(error),
+                _ => None,
+            }
+        }
+        _ => Some(segment),
+    });
+    last.map_or_else(|| ty.span(), |segment| segment.ident.span())
+}
+
+/// Replaces each `impl Trait`, which a `let` cannot name, by `_`.
+struct InferOpaqueTypes;
+
+impl VisitMut for InferOpaqueTypes {
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        match ty {
+            Type::ImplTrait(_) => *ty = Type::Verbatim(quote!(_)),
+            _ => visit_mut::visit_type_mut(self, ty),
+        }
+    }
+}

@@ -1,0 +1,20 @@
+use idem_runtime::{Store, idempotent};
+use sqlx::Sqlite;
+
+type SqliteTx = sqlx::Transaction<'static, Sqlite>;
+
+struct Event {
+    event_id: String,
+}
+
+#[idempotent(key = "event_id", strategy = "dedup_table")]
+async fn handle(_tx: &mut SqliteTx, event: &Event) -> anyhow::Result<()> {
+    Ok(())
+}
+
+async fn deliver(store: &Store<Sqlite>, event: &Event) -> anyhow::Result<()> {
+    handle(store, event).await?;
+    Ok(())
+}
+
+fn main() {}

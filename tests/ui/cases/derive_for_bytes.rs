@@ -1,0 +1,4 @@
+#[derive(idem_runtime::StableKey)]
+struct Digest([u8; 32]);
+
+fn main() {}

@@ -1,0 +1,19 @@
+use idem_runtime::{Store, Tx, idempotent};
+use sqlx::Sqlite;
+
+struct Event {
+    partition: i32,
+    offset: i64,
+}
+
+#[idempotent(key = "partition, offset", strategy = "dedup_table")]
+async fn handle(_tx: &mut Tx<Sqlite>, event: &Event) -> anyhow::Result<()> {
+    Ok(())
+}
+
+async fn deliver(store: &Store<Sqlite>, event: &Event) -> anyhow::Result<()> {
+    handle(store, event).await?;
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,9 @@
+use idem_runtime::{Tx, idempotent};
+use sqlx::Sqlite;
+
+trait Handler {
+    #[idempotent(key = "id", strategy = "dedup_table")]
+    async fn handle(&self, _tx: &mut Tx<Sqlite>, id: &str) -> anyhow::Result<()>;
+}
+
+fn main() {}

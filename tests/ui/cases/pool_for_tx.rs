@@ -1,0 +1,18 @@
+use idem_runtime::{Store, idempotent};
+use sqlx::Sqlite;
+
+struct Event {
+    event_id: String,
+}
+
+#[idempotent(key = "event_id", strategy = "dedup_table")]
+async fn handle(_pool: &sqlx::SqlitePool, _event: &Event) -> anyhow::Result<()> {
+    Ok(())
+}
+
+async fn deliver(store: &Store<Sqlite>, event: &Event) -> anyhow::Result<()> {
+    handle(store, event).await?;
+    Ok(())
+}
+
+fn main() {}

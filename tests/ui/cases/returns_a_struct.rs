@@ -1,0 +1,20 @@
+use idem_runtime::{Store, Tx, idempotent};
+use sqlx::Sqlite;
+
+struct Receipt;
+
+struct Event {
+    event_id: String,
+}
+
+#[idempotent(key = "event_id", strategy = "dedup_table")]
+async fn handle(_tx: &mut Tx<Sqlite>, event: &Event) -> Receipt {
+    Receipt
+}
+
+async fn deliver(store: &Store<Sqlite>, event: &Event) -> anyhow::Result<()> {
+    handle(store, event).await?;
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,20 @@
+use idem_runtime::{Store, Tx, idempotent};
+use sqlx::Sqlite;
+
+type Count = u64;
+
+struct Event {
+    event_id: String,
+}
+
+#[idempotent(key = "event_id", strategy = "dedup_table")]
+async fn handle(_tx: &mut Tx<Sqlite>, event: &Event) -> Count {
+    1
+}
+
+async fn deliver(store: &Store<Sqlite>, event: &Event) -> anyhow::Result<()> {
+    handle(store, event).await?;
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,18 @@
+use idem_runtime::{Store, Tx, idempotent};
+use sqlx::Sqlite;
+
+struct Event {
+    event_id: String,
+}
+
+#[idempotent(key = "event_id", strategy = "dedup_table")]
+async fn handle(_event: &Event, _tx: &mut Tx<Sqlite>) -> anyhow::Result<()> {
+    Ok(())
+}
+
+async fn deliver(store: &Store<Sqlite>, event: &Event) -> anyhow::Result<()> {
+    handle(event, store).await?;
+    Ok(())
+}
+
+fn main() {}
