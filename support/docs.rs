@@ -11,3 +11,7 @@ mod outbound_calls {}
 
 #[doc = include_str!("../docs/keys-and-checks.md")]
 mod keys_and_checks {}
+
+#[cfg(feature = "kafka")]
+#[doc = include_str!("../docs/consumers.md")]
+mod consumers {}

@@ -1,0 +1,246 @@
+//! The settings of a consumer, and the calls that start it.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::future::{Future, pending};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use idem_runtime::{Backend, Outcome, Slot, Store};
+use serde::de::DeserializeOwned;
+
+use crate::policy::{Backoff, Classifier, Failure};
+use crate::runner::{self, Handler};
+use crate::{BoxError, Error, HandlerError, Message, Source, Verdict};
+
+/// Feeds a source's messages to a handler, and acks each only after its commit.
+///
+/// See the [crate's documentation](crate) for an example.
+#[must_use = "a consumer does nothing until `run` is awaited"]
+pub struct Consumer<DB: Backend, S> {
+    store: Store<DB>,
+    source: S,
+    settings: Settings,
+    classifier: Box<Classifier>,
+    stop: BoxFuture<'static, ()>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub name: String,
+    pub concurrency: usize,
+    pub batches: bool,
+    prefetch: Option<usize>,
+    pub max_attempts: u32,
+    pub backoff: Backoff,
+    pub deadline: Duration,
+    pub max_message_size: usize,
+    pub grace: Duration,
+}
+
+impl Settings {
+    pub fn batch_size(&self) -> usize {
+        if self.batches { 64 } else { 1 }
+    }
+
+    pub fn prefetch(&self) -> usize {
+        let per_worker = if self.batches { 128 } else { 32 };
+        self.prefetch
+            .unwrap_or(self.concurrency.saturating_mul(per_worker))
+    }
+}
+
+impl<DB: Backend, S: Source> Consumer<DB, S> {
+    /// A consumer with the default settings.
+    ///
+    /// Its dead letters are filed under `name`, and it runs those of that name that are marked for
+    /// another run. Give the instances of one service the same name, and other consumers another.
+    pub fn new(name: impl Into<String>, store: &Store<DB>, source: S) -> Self {
+        let connections = store.pool().options().get_max_connections();
+        Self {
+            store: store.clone(),
+            source,
+            settings: Settings {
+                name: name.into(),
+                concurrency: connections.clamp(1, 8) as usize,
+                batches: false,
+                prefetch: None,
+                max_attempts: 10,
+                backoff: Backoff {
+                    first: Duration::from_millis(500),
+                    longest: Duration::from_mins(1),
+                },
+                deadline: Duration::from_mins(2),
+                max_message_size: 4 << 20,
+                grace: Duration::from_secs(15),
+            },
+            classifier: Box::new(|_| None),
+            stop: pending().boxed(),
+        }
+    }
+
+    /// How many messages, or batches, run at once. Each needs a connection of the pool. The default
+    /// is 8, or the size of the pool if that is less.
+    ///
+    /// # Panics
+    ///
+    /// If `workers` is 0.
+    pub fn concurrency(mut self, workers: usize) -> Self {
+        assert!(workers > 0, "a consumer's concurrency must be at least 1");
+        self.settings.concurrency = workers;
+        self
+    }
+
+    /// Lets up to 64 waiting messages share a transaction, through [`Store::batch`]. No message
+    /// waits for a batch to fill. Off by default.
+    pub fn batches(mut self, on: bool) -> Self {
+        self.settings.batches = on;
+        self
+    }
+
+    /// How many unacked messages the consumer holds at most, counting those that wait for their key
+    /// or back off. The default is 32 for each worker, or 128 with batches.
+    ///
+    /// # Panics
+    ///
+    /// If `messages` is 0.
+    pub fn prefetch(mut self, messages: usize) -> Self {
+        assert!(messages > 0, "a consumer's prefetch must be at least 1");
+        self.settings.prefetch = Some(messages);
+        self
+    }
+
+    /// How many times a message may fail before it is parked. The default is 10.
+    ///
+    /// # Panics
+    ///
+    /// If `attempts` is 0.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        assert!(attempts > 0, "a consumer's max_attempts must be at least 1");
+        self.settings.max_attempts = attempts;
+        self
+    }
+
+    /// The wait after a message's first failure, which doubles up to `longest`. Jitter takes off up
+    /// to half. The defaults are 500 ms and one minute.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        self.settings.backoff = Backoff { first, longest };
+        self
+    }
+
+    /// How long one run of the handler may take before it is dropped, which rolls it back and
+    /// counts as a failure. The default is two minutes.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.settings.deadline = deadline;
+        self
+    }
+
+    /// The most bytes of key, headers and body that are decoded. A larger message is parked unread.
+    /// The default is 4 MiB.
+    pub fn max_message_size(mut self, bytes: usize) -> Self {
+        self.settings.max_message_size = bytes;
+        self
+    }
+
+    /// Decides what a handler's error leads to. `None` keeps the default, which is to park a message
+    /// whose key is absent, conflicting or too old to call out with, to halt on a broken schema, and
+    /// to retry the rest. No verdict applies while the database is down, nor to a message's first 20 lock
+    /// waits and lost connections.
+    pub fn classify(
+        mut self,
+        classifier: impl Fn(&(dyn StdError + 'static)) -> Option<Verdict> + Send + Sync + 'static,
+    ) -> Self {
+        self.classifier = Box::new(classifier);
+        self
+    }
+
+    /// Stops gracefully when `stop` resolves, for instance [`termination()`](crate::termination).
+    pub fn until(mut self, stop: impl Future + Send + 'static) -> Self {
+        self.stop = stop.map(drop).boxed();
+        self
+    }
+
+    /// How long running handlers get to finish once the consumer stops, before they are rolled
+    /// back. The default is 15 seconds.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.settings.grace = grace;
+        self
+    }
+
+    /// Decodes each body as JSON and hands it to `handler`, until the consumer is stopped.
+    ///
+    /// `handler` passes its slot to an `#[idempotent]` function and returns that function's result.
+    /// Dropping the future is as safe as a crash: running handlers roll back, and what was not
+    /// acked comes again.
+    ///
+    /// # Errors
+    ///
+    /// When the consumer cannot go on. An outage of the database or the broker is not such a case.
+    pub async fn run<M, T, E, Via, Fut>(
+        self,
+        handler: impl Fn(Slot<DB>, M) -> Fut + Send + Sync + 'static,
+    ) -> Result<(), Error>
+    where
+        M: DeserializeOwned,
+        Fut: Future<Output = Result<Outcome<T>, E>> + Send + 'static,
+        E: HandlerError<Via>,
+    {
+        self.run_with(|message| json(message).map(Some), handler)
+            .await
+    }
+
+    /// Like [`run`](Self::run), with a decoder of your own. A message for which `decode` returns
+    /// `None` is acked and skipped. One for which it fails or panics is parked.
+    ///
+    /// # Errors
+    ///
+    /// As for [`run`](Self::run).
+    pub async fn run_with<M, T, E, Via, Fut>(
+        self,
+        decode: impl Fn(&Message) -> Result<Option<M>, BoxError> + Send + Sync + 'static,
+        handler: impl Fn(Slot<DB>, M) -> Fut + Send + Sync + 'static,
+    ) -> Result<(), Error>
+    where
+        Fut: Future<Output = Result<Outcome<T>, E>> + Send + 'static,
+        E: HandlerError<Via>,
+    {
+        let classifier = std::sync::Arc::<Classifier>::from(self.classifier);
+        // Erasing the user's types here compiles the runner once for each database and broker.
+        let handler: Box<Handler<DB>> = Box::new(move |slot, message| {
+            let Some(decoded) = runner::decode(&decode, message)? else {
+                return Ok(None);
+            };
+            let classifier = classifier.clone();
+            let run = handler(slot, decoded).map(move |result| match result {
+                Ok(_) => Ok(()),
+                Err(error) => Err(Failure::classify(error.as_error(), &*classifier)),
+            });
+            Ok(Some(run.boxed()))
+        });
+        runner::run(self.store, self.source, self.settings, handler, self.stop).await
+    }
+}
+
+impl<DB: Backend, S> fmt::Debug for Consumer<DB, S> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Consumer")
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Decodes a message's body as JSON, as [`Consumer::run`] does. For use in your own decoder.
+///
+/// # Errors
+///
+/// If there is no body, or it is not JSON of this shape.
+pub fn json<M: DeserializeOwned>(message: &Message) -> Result<M, BoxError> {
+    let body = message.body.as_deref().ok_or(
+        "it has no body; to skip or handle tombstones, give `Consumer::run_with` a decoder",
+    )?;
+    // Some producers, .NET's among them, start UTF-8 with a byte order mark.
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    Ok(serde_json::from_slice(body)?)
+}

@@ -1,0 +1,88 @@
+//! Why a consumer stops, and how a handler's error is read.
+
+use std::error::Error as StdError;
+use std::ops::Deref;
+
+use crate::{Position, SourceError};
+
+/// Any error, boxed.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// Why a consumer stopped before it was asked to. Its unfinished messages stay with the broker.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The broker or its client failed in a way that waiting cannot mend.
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    /// A handler's error was classified as [`Verdict::Halt`](crate::Verdict::Halt).
+    #[error("halted at {position}: {reason}")]
+    Halted {
+        /// The message that failed.
+        position: Position,
+        /// The handler's error, with its causes.
+        reason: String,
+    },
+    /// The store refused a dead letter.
+    #[error("cannot store the dead letter from {position}")]
+    DeadLetter {
+        /// The message that could not be parked.
+        position: Position,
+        /// What the store said.
+        source: idem_runtime::Error,
+    },
+    /// The application closed the store's pool.
+    #[error("the store's pool was closed; stop the consumer before closing its pool")]
+    PoolClosed,
+    /// A worker ended outside the handler, the decoder and the classifier, whose panics are caught.
+    #[error("a worker of the consumer ended unexpectedly")]
+    Worker(#[source] tokio::task::JoinError),
+}
+
+/// An error that a handler may return: any [`std::error::Error`], `anyhow::Error`, `eyre::Report`
+/// or a boxed error.
+///
+/// Boxing an `anyhow::Error` would hide the type inside it from the classifier, so the runner
+/// borrows errors through this trait instead. `Via` is inferred.
+pub trait HandlerError<Via> {
+    /// The error as a trait object that can be downcast.
+    fn as_error(&self) -> &(dyn StdError + 'static);
+}
+
+/// Markers that keep the implementations of [`HandlerError`] apart.
+mod via {
+    pub enum Itself {}
+    pub enum Pointer {}
+    pub enum LocalPointer {}
+}
+
+impl<E: StdError + 'static> HandlerError<via::Itself> for E {
+    fn as_error(&self) -> &(dyn StdError + 'static) {
+        self
+    }
+}
+
+impl<E: Deref<Target = dyn StdError + Send + Sync>> HandlerError<via::Pointer> for E {
+    fn as_error(&self) -> &(dyn StdError + 'static) {
+        &**self
+    }
+}
+
+impl HandlerError<via::LocalPointer> for Box<dyn StdError> {
+    fn as_error(&self) -> &(dyn StdError + 'static) {
+        &**self
+    }
+}
+
+/// An error and its causes, on one line.
+pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        // Many errors repeat their cause in their own message.
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,0 +1,102 @@
+//! Turns the user's client configuration into one that cannot lose messages.
+
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+
+use crate::BoxError;
+
+/// Used where the user's configuration is silent.
+const DEFAULTS: [(&str, &str); 6] = [
+    ("enable.auto.offset.store", "false"),
+    ("auto.offset.reset", "earliest"),
+    ("auto.commit.interval.ms", "1000"),
+    // librdkafka would read 100,000 records ahead, and rest for a second whenever it has enough.
+    ("queued.min.messages", "2000"),
+    ("queued.max.messages.kbytes", "4096"),
+    ("fetch.queue.backoff.ms", "10"),
+];
+
+pub(super) fn make_safe(given: &ClientConfig) -> Result<ClientConfig, BoxError> {
+    if given.get("group.id").is_none_or(str::is_empty) {
+        return Err("set `group.id`: Kafka keeps a consumer's offsets under it".into());
+    }
+    let mut config = given.clone();
+    for (name, value) in DEFAULTS {
+        // librdkafka also takes a topic's settings with this prefix.
+        if given
+            .get(name)
+            .or(given.get(&format!("topic.{name}")))
+            .is_none()
+        {
+            config.set(name, value);
+        }
+    }
+    // People turn this off to be safe. Here it commits only what `ack` has stored, and it also
+    // commits when a partition is revoked.
+    config.set("enable.auto.commit", "true");
+
+    // librdkafka's own view has one spelling for each value.
+    let effective = config.create_native_config()?;
+    if effective.get("enable.auto.offset.store")? != "false" {
+        return Err(
+            "remove `enable.auto.offset.store=true`: it commits a record when it is \
+            polled, so a crash would lose the records that were not finished"
+                .into(),
+        );
+    }
+    if effective.get("auto.offset.reset")? == "largest" {
+        return Err(
+            "remove `auto.offset.reset=latest`: it skips the records of any partition \
+            with no valid committed offset, such as a new one. To start a group at the end, \
+            commit those offsets once: `kafka-consumer-groups.sh --reset-offsets --to-latest`"
+                .into(),
+        );
+    }
+    Ok(config)
+}
+
+/// How often to poll while no records are wanted. A rebalance waits for every member's next poll.
+pub(super) fn poll_interval(config: &ClientConfig) -> Result<Duration, BoxError> {
+    let longest = config.create_native_config()?.get("max.poll.interval.ms")?;
+    Ok((Duration::from_millis(longest.parse()?) / 4).min(Duration::from_secs(1)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(name: &str, value: &str) -> Result<ClientConfig, BoxError> {
+        make_safe(ClientConfig::new().set("group.id", "g").set(name, value))
+    }
+
+    #[test]
+    fn settings_that_lose_messages_are_refused_in_every_spelling() {
+        for (name, value, advice) in [
+            (
+                "enable.auto.offset.store",
+                "true",
+                "enable.auto.offset.store",
+            ),
+            ("enable.auto.offset.store", "1", "enable.auto.offset.store"),
+            ("auto.offset.reset", "latest", "auto.offset.reset"),
+            ("auto.offset.reset", "END", "auto.offset.reset"),
+            ("topic.auto.offset.reset", "largest", "auto.offset.reset"),
+            ("group.id", "", "group.id"),
+        ] {
+            let error = with(name, value).unwrap_err().to_string();
+            assert!(error.contains(advice), "{name}={value}: {error}");
+        }
+    }
+
+    #[test]
+    fn safe_settings_are_kept_and_commits_stay_on() {
+        let strict = with("auto.offset.reset", "error").unwrap();
+        assert_eq!(strict.get("auto.offset.reset"), Some("error"));
+
+        let cautious = with("enable.auto.commit", "false").unwrap();
+        assert_eq!(cautious.get("enable.auto.commit"), Some("true"));
+        assert_eq!(cautious.get("enable.auto.offset.store"), Some("false"));
+        assert_eq!(cautious.get("auto.offset.reset"), Some("earliest"));
+    }
+}

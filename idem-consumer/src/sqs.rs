@@ -1,0 +1,315 @@
+//! Amazon SQS, through [`aws_sdk_sqs`].
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::future::Future;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_sdk_sqs::Client;
+use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sqs::types::{
+    BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry,
+    DeleteMessageBatchRequestEntry, MessageAttributeValue, MessageSystemAttributeName as System,
+};
+use futures_util::future::join_all;
+
+use crate::source::{CALL_LIMIT, error_header, within};
+use crate::{Delivery, Header, Message, Position, Source, SourceError};
+
+/// The most messages in one call, and the most attributes on one message.
+const SQS_LIMIT: usize = 10;
+const LONG_POLL_SECONDS: u16 = 10;
+/// How many more calls may follow, side by side, one that came back full.
+const BURST: usize = 7;
+
+/// Reads an SQS queue, standard or FIFO. The messages of a FIFO group run in order.
+///
+/// ```no_run
+/// # fn example(client: aws_sdk_sqs::Client, queue_url: String) {
+/// let source = idem_consumer::sqs::SqsSource::new(client, queue_url);
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct SqsSource {
+    client: Client,
+    queue_url: String,
+    dead_letter_url: Option<String>,
+    visibility_seconds: u16,
+}
+
+/// Settles one SQS delivery.
+#[derive(Clone)]
+pub struct SqsReceipt(Arc<aws_sdk_sqs::types::Message>);
+
+crate::never_a_key!(SqsReceipt);
+
+impl fmt::Debug for SqsReceipt {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("SqsReceipt").finish_non_exhaustive()
+    }
+}
+
+impl SqsSource {
+    /// Reads the queue at `queue_url`.
+    pub fn new(client: Client, queue_url: impl Into<String>) -> Self {
+        Self {
+            client,
+            queue_url: queue_url.into(),
+            dead_letter_url: None,
+            visibility_seconds: 30,
+        }
+    }
+
+    /// How long after a crash the messages that were held come again. While the consumer lives it
+    /// keeps extending this. The default is 30 seconds, whatever the queue's own setting, and SQS
+    /// takes whole seconds from 1 to 12 hours.
+    #[must_use]
+    pub fn visibility_timeout(mut self, timeout: Duration) -> Self {
+        let seconds = u16::try_from(timeout.as_secs()).unwrap_or(u16::MAX);
+        self.visibility_seconds = seconds.clamp(1, 12 * 60 * 60);
+        self
+    }
+
+    /// Sends dead letters to this queue instead of the store. The error goes in an `idem-error`
+    /// attribute, unless the message has ten attributes already. A message that is too large for
+    /// the queue is parked in the store after all.
+    #[must_use]
+    pub fn dead_letter_queue(mut self, queue_url: impl Into<String>) -> Self {
+        self.dead_letter_url = Some(queue_url.into());
+        self
+    }
+
+    async fn fetch(
+        &self,
+        count: usize,
+        wait_seconds: u16,
+    ) -> Result<Vec<Delivery<SqsReceipt>>, SourceError> {
+        let request = self
+            .client
+            .receive_message()
+            .queue_url(&self.queue_url)
+            .max_number_of_messages(count.min(SQS_LIMIT).try_into().unwrap_or(1))
+            .wait_time_seconds(wait_seconds.into())
+            .visibility_timeout(self.visibility_seconds.into())
+            .message_attribute_names("All")
+            .message_system_attribute_names(System::All);
+        let limit = CALL_LIMIT + Duration::from_secs(wait_seconds.into());
+        let output = within(limit, async { request.send().await.map_err(failure) }).await?;
+        let messages = output.messages.into_iter().flatten();
+        Ok(messages.map(|message| self.delivery(message)).collect())
+    }
+
+    fn delivery(&self, mut received: aws_sdk_sqs::types::Message) -> Delivery<SqsReceipt> {
+        let queue = self.queue_url.rsplit('/').next().unwrap_or_default();
+        let id = received.message_id().unwrap_or_default();
+        let attributes = received.message_attributes.iter().flatten();
+        // A standard queue can have groups too, for fairness, but keeps no order within them.
+        let group = system(&received, &System::MessageGroupId).filter(|_| is_fifo(queue));
+        let message = Message {
+            topic: queue.to_owned(),
+            key: group.map(|group| group.to_owned().into()),
+            headers: attributes
+                .map(|(name, value)| header(name, value))
+                .collect(),
+            position: Position::new(format!("sqs queue {queue} message {id}")),
+            body: received.body.take().map(Into::into),
+        };
+        let receipt = SqsReceipt(Arc::new(received));
+        Delivery { message, receipt }
+    }
+
+    async fn hide(&self, receipts: &[SqsReceipt], seconds: u16) -> Result<(), SourceError> {
+        let entry = |id, handle| {
+            ChangeMessageVisibilityBatchRequestEntry::builder()
+                .id(id)
+                .set_receipt_handle(handle)
+                .visibility_timeout(seconds.into())
+                .build()
+        };
+        in_batches(receipts, entry, async |entries| {
+            let request = self
+                .client
+                .change_message_visibility_batch()
+                .queue_url(&self.queue_url);
+            Ok(request
+                .set_entries(Some(entries))
+                .send()
+                .await
+                .map_err(failure)?
+                .failed)
+        })
+        .await
+    }
+}
+
+impl Source for SqsSource {
+    type Receipt = SqsReceipt;
+
+    async fn receive(&self, limit: usize) -> Result<Vec<Delivery<SqsReceipt>>, SourceError> {
+        let mut deliveries = self.fetch(limit, LONG_POLL_SECONDS).await?;
+        if deliveries.len() == SQS_LIMIT {
+            // FIFO order holds, since SQS gives a group to one call at a time. A failure here will
+            // show in the next long poll.
+            let calls = (limit.saturating_sub(SQS_LIMIT) / SQS_LIMIT).min(BURST);
+            let more = join_all((0..calls).map(|_| self.fetch(SQS_LIMIT, 0))).await;
+            deliveries.extend(more.into_iter().flatten().flatten());
+        }
+        Ok(deliveries)
+    }
+
+    async fn ack(&self, receipts: Vec<SqsReceipt>) -> Result<(), SourceError> {
+        let entry = |id, handle| {
+            DeleteMessageBatchRequestEntry::builder()
+                .id(id)
+                .set_receipt_handle(handle)
+                .build()
+        };
+        in_batches(&receipts, entry, async |entries| {
+            let request = self
+                .client
+                .delete_message_batch()
+                .queue_url(&self.queue_url);
+            Ok(request
+                .set_entries(Some(entries))
+                .send()
+                .await
+                .map_err(failure)?
+                .failed)
+        })
+        .await
+    }
+
+    fn keep_alive_interval(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.visibility_seconds.into()) / 3)
+    }
+
+    async fn keep_alive(&self, receipts: Vec<SqsReceipt>) -> Result<(), SourceError> {
+        self.hide(&receipts, self.visibility_seconds).await
+    }
+
+    async fn dead_letter(
+        &self,
+        receipt: &SqsReceipt,
+        message: &Message,
+        error: &str,
+    ) -> Result<bool, SourceError> {
+        let Some(url) = &self.dead_letter_url else {
+            return Ok(false);
+        };
+        let original = &*receipt.0;
+        let mut attributes = original.message_attributes.clone().unwrap_or_default();
+        if attributes.len() < SQS_LIMIT {
+            let (name, error) = error_header(error);
+            // Quoted, because SQS refuses some characters, and an empty value.
+            let text = format!("{error:?}");
+            let value = MessageAttributeValue::builder()
+                .data_type("String")
+                .string_value(text)
+                .build();
+            attributes.insert(name.to_owned(), value.map_err(SourceError::fatal)?);
+        }
+        let mut request = self
+            .client
+            .send_message()
+            .queue_url(url)
+            .message_body(String::from_utf8_lossy(
+                message.body.as_deref().unwrap_or_default(),
+            ))
+            .set_message_attributes(Some(attributes));
+        if is_fifo(url) {
+            let group = system(original, &System::MessageGroupId).or(original.message_id());
+            request = request
+                .set_message_group_id(group.map(str::to_owned))
+                .set_message_deduplication_id(original.message_id.clone());
+        }
+        match request.send().await {
+            Ok(_) => Ok(true),
+            // One message, too large for that queue, must not stop all the others.
+            Err(error) if error.code() == Some("InvalidParameterValue") => {
+                tracing::warn!(
+                    reason = error.message(),
+                    "SQS refused a dead letter; parking it in the store"
+                );
+                Ok(false)
+            }
+            Err(error) => Err(failure(error)),
+        }
+    }
+
+    async fn close(self, unfinished: Vec<SqsReceipt>) -> Result<(), SourceError> {
+        self.hide(&unfinished, 0).await
+    }
+}
+
+/// Makes one call for every ten receipts. A call can succeed while some of its entries fail.
+async fn in_batches<Entry, Fut>(
+    receipts: &[SqsReceipt],
+    entry: impl Fn(String, Option<String>) -> Result<Entry, aws_sdk_sqs::error::BuildError>,
+    call: impl Fn(Vec<Entry>) -> Fut,
+) -> Result<(), SourceError>
+where
+    Fut: Future<Output = Result<Vec<BatchResultErrorEntry>, SourceError>>,
+{
+    let mut calls = Vec::new();
+    for batch in receipts.chunks(SQS_LIMIT) {
+        let handles = batch.iter().map(|receipt| receipt.0.receipt_handle.clone());
+        let entries = handles
+            .enumerate()
+            .map(|(id, handle)| entry(id.to_string(), handle));
+        calls.push(call(
+            entries
+                .collect::<Result<_, _>>()
+                .map_err(SourceError::fatal)?,
+        ));
+    }
+    for failed in join_all(calls).await {
+        if let Some(entry) = failed?.first() {
+            return Err(SourceError::unavailable(format!(
+                "SQS refused an entry: {}",
+                entry.code
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn failure<E, R>(error: SdkError<E, R>) -> SourceError
+where
+    E: ProvideErrorMetadata + StdError + Send + Sync + 'static,
+    R: fmt::Debug + Send + Sync + 'static,
+{
+    const LASTING: [&str; 5] = [
+        "AWS.SimpleQueueService.NonExistentQueue",
+        "QueueDoesNotExist",
+        "AccessDenied",
+        "AccessDeniedException",
+        "InvalidAddress",
+    ];
+    let is_lasting = error.code().is_some_and(|code| LASTING.contains(&code));
+    if is_lasting || matches!(error, SdkError::ConstructionFailure(_)) {
+        SourceError::fatal(error)
+    } else {
+        SourceError::unavailable(error)
+    }
+}
+
+fn header(name: &str, value: &MessageAttributeValue) -> Header {
+    let binary = value.binary_value().map(AsRef::as_ref);
+    Header {
+        name: name.to_owned(),
+        value: value
+            .string_value()
+            .map(str::as_bytes)
+            .or(binary)
+            .map(Vec::from),
+    }
+}
+
+fn system<'a>(message: &'a aws_sdk_sqs::types::Message, name: &System) -> Option<&'a str> {
+    message.attributes()?.get(name).map(String::as_str)
+}
+
+fn is_fifo(queue: &str) -> bool {
+    queue.strip_suffix(".fifo").is_some()
+}
