@@ -9,6 +9,10 @@ use crate::key::{Digest, Fingerprint};
 use crate::lease::{Lease, Patience};
 use crate::{Backend, Error, ErrorKind, Outcome, Store};
 
+/// How long past its wait a guard is given up without the database's word: the network may be gone,
+/// or SQLite's `busy_timeout` may be longer.
+const GRACE: Duration = Duration::from_secs(3);
+
 /// What a message comes to if its transaction commits. `Applied` means that the body must run.
 pub(crate) type Verdict = Result<Outcome<()>, Error>;
 
@@ -22,9 +26,20 @@ pub(crate) async fn begin<DB: Backend>(
     let mut patience = Patience::new(wait);
     loop {
         let mut lease = store.lease(patience.left()).await?;
-        let error = match judge(&mut lease, messages, patience.left()).await {
-            Ok(verdicts) => return Ok((lease, verdicts)),
-            Err(error) => error,
+        let judged = judge(&mut lease, messages, patience.left());
+        let error = match tokio::time::timeout(patience.left().saturating_add(GRACE), judged).await
+        {
+            Ok(Ok(verdicts)) => return Ok((lease, verdicts)),
+            Ok(Err(error)) => error,
+            Err(_) if DB::ONE_WRITER => {
+                return Err(Error::new(ErrorKind::Busy, "the database is locked"));
+            }
+            Err(_) => {
+                return Err(Error::new(
+                    ErrorKind::Unavailable,
+                    "the database did not answer the guard in time",
+                ));
+            }
         };
         lease.ends_between_statements();
         drop(lease);

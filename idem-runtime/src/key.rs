@@ -191,3 +191,26 @@ impl fmt::Display for Version {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Version;
+
+    #[test]
+    fn sortable_bytes_order_versions_by_value() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut parts = || [(); 2].map(|()| rng.i128(..) >> rng.u32(..200).min(126));
+        let sortable = |parts: [i128; 2]| Version(parts.map(Into::into).to_vec()).sortable();
+        for _ in 0..20_000 {
+            let (left, right) = (parts(), parts());
+            assert_eq!(
+                sortable(left).cmp(&sortable(right)),
+                left.cmp(&right),
+                "{left:?} {right:?}"
+            );
+        }
+        assert!(
+            Version(vec![u128::MAX.into()]).sortable() > Version(vec![i128::MAX.into()]).sortable()
+        );
+    }
+}

@@ -49,6 +49,8 @@ pub trait Dialect: Driver {
     const ONE_WRITER: bool = false;
     /// Whether a connection can still be used after a query's future was dropped.
     const SURVIVES_CANCELLATION: bool = true;
+    /// Whether a dropped savepoint leaves sqlx's count only once the connection's thread gets to it.
+    const COUNTS_DEPTH_LATE: bool = false;
     /// Ends a `SELECT` so that it sees a row that the guard ran into after the snapshot was taken.
     const READ_LATEST: &str = "";
     /// The first words of statements that commit implicitly.

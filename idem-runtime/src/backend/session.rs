@@ -7,7 +7,7 @@
 use std::mem;
 
 use sqlx::pool::PoolConnection;
-use sqlx::{AssertSqlSafe, SqlSafeStr};
+use sqlx::{AssertSqlSafe, Connection, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
 
 use super::{Dialect, Reply, Sql};
@@ -47,7 +47,14 @@ impl<DB: Dialect> Session<DB> {
     }
 
     /// How many transactions and savepoints sqlx believes to be open.
-    pub(crate) fn depth(&self) -> usize {
+    pub(crate) async fn settled_depth(&mut self) -> Result<usize, Error> {
+        if DB::COUNTS_DEPTH_LATE {
+            self.connection_mut().ping().await?;
+        }
+        Ok(self.depth())
+    }
+
+    fn depth(&self) -> usize {
         DB::TransactionManager::get_transaction_depth(self.connection())
     }
 

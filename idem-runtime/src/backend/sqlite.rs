@@ -37,6 +37,7 @@ impl Dialect for Sqlite {
     const NOW_MS: &str = "CAST(unixepoch('subsec') * 1000 AS INTEGER)";
     const CLAIM_CLOCK: &str = "(unixepoch() - 1735689600)";
     const ONE_WRITER: bool = true;
+    const COUNTS_DEPTH_LATE: bool = true;
 
     type Settings = ();
     type State = Fence;

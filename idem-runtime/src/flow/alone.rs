@@ -45,7 +45,7 @@ impl<DB: Backend> Alone<DB> {
     }
 
     pub(super) async fn commit(mut self) -> Result<(), Error> {
-        self.tx.check_intact(1)?;
+        self.tx.check_intact(1).await?;
         #[cfg(feature = "testing")]
         if let Some(probe) = &self.tx.store.probe {
             probe.before_commit(self.tx.ambient.handler()).await?;

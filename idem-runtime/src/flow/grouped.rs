@@ -74,15 +74,15 @@ impl<DB: Backend> Grouped<DB> {
         }
     }
 
-    pub(super) async fn commit(self) -> Result<(), Error> {
+    pub(super) async fn commit(mut self) -> Result<(), Error> {
         let batch_dropped = || {
             Error::new(
                 ErrorKind::TransactionLost,
                 "the batch was dropped before it committed",
             )
         };
-        let handback = self.handback.ok_or_else(batch_dropped)?;
-        if self.tx.check_intact(1).is_err() || self.attempt.was_refused_a_key() {
+        let handback = self.handback.take().ok_or_else(batch_dropped)?;
+        if self.tx.check_intact(1).await.is_err() || self.attempt.was_refused_a_key() {
             handback
                 .send(Handback::Failed)
                 .map_err(|_| batch_dropped())?;

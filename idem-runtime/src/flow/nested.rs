@@ -31,7 +31,8 @@ impl<'a, DB: Backend> Nested<'a, DB> {
         }
         let wait = tx.store.guard_wait;
         let inner = tx.ambient.nested(Arc::clone(&message));
-        let (outer, outer_depth) = (mem::replace(&mut tx.ambient, inner), tx.lease.depth());
+        let outer_depth = tx.lease.settled_depth().await?;
+        let outer = mem::replace(&mut tx.ambient, inner);
         tx.lent_connection = true;
         let nested = Self {
             tx,
@@ -53,14 +54,12 @@ impl<'a, DB: Backend> Nested<'a, DB> {
     }
 
     pub(super) fn fail(mut self) {
-        if self.tx.lease.depth() == self.outer_depth + 1 {
-            self.tx.lease.abandon_savepoint();
-            self.settled = true;
-        }
+        self.tx.lease.abandon_savepoint();
+        self.settled = true;
     }
 
     pub(super) async fn commit(mut self) -> Result<(), Error> {
-        self.tx.check_intact(self.outer_depth + 1)?;
+        self.tx.check_intact(self.outer_depth + 1).await?;
         let released = self.tx.lease.release_savepoint().await;
         match released {
             Ok(()) => self.settled = true,

@@ -8,6 +8,7 @@ use sqlx::{
     Acquire, Connection, Database, Describe, Either, Execute, Executor, SqlStr, Transaction,
 };
 
+use super::ending::ending_keyword;
 use crate::{Backend, Error, ErrorKind, Tx};
 
 /// A query taken apart, since sqlx shows a query's text only by consuming it.
@@ -59,28 +60,6 @@ impl<DB: Backend> Tx<DB> {
             persistent,
         })
     }
-}
-
-/// The first word of `sql`, if the statement ends a transaction.
-fn ending_keyword(sql: &str, implicit_commits: &[&'static str]) -> Option<&'static str> {
-    const EXPLICIT: &[&str] = &["ABORT", "COMMIT", "END", "ROLLBACK"];
-    // ROLLBACK TO a savepoint, CREATE TEMPORARY TABLE, and MariaDB's BEGIN NOT ATOMIC block.
-    const HARMLESS: &[&str] = &["TO", "TEMPORARY", "ATOMIC"];
-    let among = |words: &[&'static str], word: &str| {
-        words
-            .iter()
-            .copied()
-            .find(|known| known.eq_ignore_ascii_case(word))
-    };
-    let mut words = sql
-        .split(|c: char| c.is_whitespace() || c == ';')
-        .filter(|word| !word.is_empty());
-    let first = words.next()?;
-    let keyword = among(EXPLICIT, first).or_else(|| among(implicit_commits, first))?;
-    words
-        .take(3)
-        .all(|word| among(HARMLESS, word).is_none())
-        .then_some(keyword)
 }
 
 impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
@@ -140,25 +119,5 @@ impl<'c, DB: Backend> Acquire<'c> for &'c mut Tx<DB> {
 
     fn begin(self) -> BoxFuture<'c, sqlx::Result<Transaction<'c, DB>>> {
         Connection::begin(&mut **self).boxed()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::ending_keyword;
-
-    #[test]
-    fn tells_statements_that_end_a_transaction_from_those_that_do_not() {
-        for (sql, keyword) in [
-            ("commit;", Some("COMMIT")),
-            ("\n ROLLBACK WORK", Some("ROLLBACK")),
-            ("CREATE TABLE t (n INT)", Some("CREATE")),
-            ("ROLLBACK TRANSACTION TO SAVEPOINT a", None),
-            ("CREATE OR REPLACE TEMPORARY TABLE t (n INT)", None),
-            ("SELECT 'COMMIT'", None),
-            ("", None),
-        ] {
-            assert_eq!(ending_keyword(sql, &["CREATE"]), keyword, "{sql}");
-        }
     }
 }

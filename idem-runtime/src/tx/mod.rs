@@ -1,5 +1,6 @@
 //! The transaction as a handler's body sees it.
 
+mod ending;
 mod executor;
 
 use std::fmt;
@@ -71,11 +72,11 @@ impl<DB: Backend> Tx<DB> {
     }
 
     /// Refuses a transaction that the body did not leave as it found it, at `depth`.
-    pub(crate) fn check_intact(&self, depth: usize) -> Result<(), Error> {
+    pub(crate) async fn check_intact(&mut self, depth: usize) -> Result<(), Error> {
         if let Some(error) = &self.spoiled {
             return Err(error.clone());
         }
-        if self.lease.depth() != depth {
+        if self.lent_connection && self.lease.settled_depth().await? != depth {
             let message = "the handler returned `Ok` with a nested transaction still open, or after its own had \
                            ended; commit or drop what `begin()` returns, and return SQL errors with `?`";
             return Err(Error::new(ErrorKind::TransactionLost, message));
