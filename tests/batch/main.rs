@@ -1,0 +1,6 @@
+//! A batch gives the outcomes and the state of the same calls made one by one.
+
+mod equivalence;
+mod interference;
+mod limits;
+mod script;
