@@ -5,13 +5,13 @@
 use idem_runtime::{Store, Tx, idempotent};
 use sqlx::{Sqlite, SqlitePool};
 
-struct EmailBounced {
-    event_id: &'static str,
-    address: &'static str,
+pub(crate) struct EmailBounced {
+    pub(crate) event_id: &'static str,
+    pub(crate) address: &'static str,
 }
 
 #[idempotent(key = "event_id", strategy = "natural")]
-async fn suppress(tx: &mut Tx<Sqlite>, event: &EmailBounced) -> sqlx::Result<()> {
+pub(crate) async fn suppress(tx: &mut Tx<Sqlite>, event: &EmailBounced) -> sqlx::Result<()> {
     sqlx::query("INSERT INTO suppressed (address) VALUES ($1) ON CONFLICT DO NOTHING")
         .bind(event.address)
         .execute(&mut *tx)

@@ -4,17 +4,17 @@
 use idem_runtime::{Store, Tx, idempotent};
 use sqlx::{Sqlite, SqlitePool};
 
-struct OrderUpdated {
-    event_id: &'static str,
-    order_id: i64,
-    version: u32,
-    status: &'static str,
+pub(crate) struct OrderUpdated {
+    pub(crate) event_id: &'static str,
+    pub(crate) order_id: i64,
+    pub(crate) version: u32,
+    pub(crate) status: &'static str,
 }
 
-struct OrderDeleted {
-    event_id: &'static str,
-    order_id: i64,
-    version: u32,
+pub(crate) struct OrderDeleted {
+    pub(crate) event_id: &'static str,
+    pub(crate) order_id: i64,
+    pub(crate) version: u32,
 }
 
 #[idempotent(
@@ -23,7 +23,7 @@ struct OrderDeleted {
     entity = "order_id",
     stream = "orders"
 )]
-async fn upsert(tx: &mut Tx<Sqlite>, event: &OrderUpdated) -> sqlx::Result<()> {
+pub(crate) async fn upsert(tx: &mut Tx<Sqlite>, event: &OrderUpdated) -> sqlx::Result<()> {
     sqlx::query(
         "INSERT INTO orders (id, status) VALUES ($1, $2)
          ON CONFLICT (id) DO UPDATE SET status = excluded.status",
@@ -41,7 +41,7 @@ async fn upsert(tx: &mut Tx<Sqlite>, event: &OrderUpdated) -> sqlx::Result<()> {
     entity = "order_id",
     stream = "orders"
 )]
-async fn delete(tx: &mut Tx<Sqlite>, event: &OrderDeleted) -> sqlx::Result<()> {
+pub(crate) async fn delete(tx: &mut Tx<Sqlite>, event: &OrderDeleted) -> sqlx::Result<()> {
     sqlx::query("DELETE FROM orders WHERE id = $1")
         .bind(event.order_id)
         .execute(&mut *tx)
