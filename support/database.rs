@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use futures_util::{FutureExt, TryFutureExt};
-use idem_runtime::Store;
+use idem_runtime::{Layout, Store};
 use reqwest::Url;
 use sqlx::pool::PoolOptions;
 use sqlx::{Connection, Pool};
@@ -80,6 +80,13 @@ impl<DB: TestBackend> TestDb<DB> {
             .run("CREATE TABLE effects (label VARCHAR(255) NOT NULL)")
             .await;
         database
+    }
+
+    /// Gives it idem's tables, in the partitioned layout.
+    pub async fn partitioned(self) -> Self {
+        let schema = Store::<DB>::schema_sql_with_layout(Layout::Partitioned);
+        self.run(&schema.expect("PostgreSQL")).await;
+        self
     }
 
     /// The name of the schema or database.

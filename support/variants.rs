@@ -2,7 +2,8 @@
 
 /// Makes tests of functions like `async fn name<DB: TestBackend>(db: &TestDb<DB>)`.
 ///
-/// `database_tests!(a, b)` gives `a::sqlite`, `a::postgres`, `a::mysql` and the same for `b`.
+/// `database_tests!(a, b)` gives `a::sqlite`, `a::postgres`, `a::postgres_partitioned`, `a::mysql`
+/// and the same for `b`.
 /// `database_tests!(servers: a)` leaves SQLite out, and `sqlite:`, `postgres:` or `mysql:` picks one
 /// database. The variants that need a server are `#[ignore]`d, for `scripts/test-servers` to run.
 #[macro_export]
@@ -22,6 +23,8 @@ macro_rules! database_tests {
     (@variants postgres $test:ident) => {
         $crate::database_tests!(@test $test #[ignore = "needs PostgreSQL"] postgres
             $crate::database::TestDb::<::sqlx::Postgres>::create());
+        $crate::database_tests!(@test $test #[ignore = "needs PostgreSQL"] postgres_partitioned
+            $crate::database::TestDb::<::sqlx::Postgres>::create().await.partitioned());
     };
     (@variants mysql $test:ident) => {
         $crate::database_tests!(@test $test #[ignore = "needs MySQL or MariaDB"] mysql

@@ -8,9 +8,9 @@ use sqlx::Pool;
 
 use crate::handler::{self, Handler};
 use crate::key::{self, Scope};
-use crate::lease::{Lease, Leases, Patience};
+use crate::lease::{Lease, Leases};
 use crate::registry::{self, Registered, Registry};
-use crate::{Backend, Error, ErrorKind, schema};
+use crate::{Backend, Error, ErrorKind, Layout, schema};
 
 /// idem's tables in the application's database, reached through the application's pool.
 ///
@@ -36,10 +36,18 @@ impl<DB: Backend> Store<DB> {
     /// one name, a changed strategy or stream, and a handler that seems to have been renamed or
     /// moved. Each error gives the fix.
     pub async fn open(pool: Pool<DB>) -> Result<Self, Error> {
-        let mut patience = Patience::new(pool.options().get_acquire_timeout());
-        while let Err(error) = schema::migrate(&pool).await {
-            patience.outlast(error).await?;
-        }
+        schema::migrate(&pool, Layout::default()).await?;
+        Self::over_current_schema(pool).await
+    }
+
+    /// Like [`open`](Self::open), which takes the layout that it finds, but insists on `layout`.
+    ///
+    /// # Errors
+    ///
+    /// As for `open`, and if the database cannot have that layout or already has the other.
+    pub async fn open_with_layout(pool: Pool<DB>, layout: Layout) -> Result<Self, Error> {
+        schema::migrate(&pool, layout).await?;
+        schema::require_layout(&pool, layout).await?;
         Self::over_current_schema(pool).await
     }
 
@@ -71,6 +79,24 @@ impl<DB: Backend> Store<DB> {
     #[must_use]
     pub fn schema_sql() -> String {
         DB::MIGRATIONS.join("\n")
+    }
+
+    /// Like [`schema_sql`](Self::schema_sql), for either layout.
+    ///
+    /// # Errors
+    ///
+    /// If the database cannot have that layout.
+    pub fn schema_sql_with_layout(layout: Layout) -> Result<String, Error> {
+        Ok(layout.scripts::<DB>()?.join("\n"))
+    }
+
+    /// The layout of the stored tables.
+    ///
+    /// # Errors
+    ///
+    /// If the database fails.
+    pub async fn layout(&self) -> Result<Layout, Error> {
+        Layout::of(self.pool()).await
     }
 
     /// A store whose claims, versions and outbound keys are its own: one for each tenant, or for

@@ -3,12 +3,14 @@
 mod driver;
 #[cfg(feature = "mysql")]
 mod mysql;
+pub(crate) mod partition;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod rows;
 mod session;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod sweep;
 
 use std::time::Duration;
 
@@ -17,14 +19,15 @@ use sqlx::error::DatabaseError;
 pub(crate) use self::driver::{Driver, Reply, Row, Sql};
 pub(crate) use self::rows::{Advance, Claim, Prior};
 pub(crate) use self::session::Session;
+pub(crate) use self::sweep::{Counts, Selection, Sweep};
 use crate::key::Digest;
 use crate::{Error, ErrorKind};
 
 /// A database that idem runs on: `sqlx::Sqlite`, `sqlx::Postgres` or `sqlx::MySql`, each behind
 /// its feature. Name it to write a handler or a helper for all of them. It cannot be implemented.
-pub trait Backend: sqlx::Database + Dialect {}
+pub trait Backend: sqlx::Database + Dialect + Sweep {}
 
-impl<DB: Dialect> Backend for DB {}
+impl<DB: Sweep> Backend for DB {}
 
 /// A database operation in progress.
 pub trait Pending<T>: Future<Output = Result<T, Error>> + Send {}

@@ -1,0 +1,155 @@
+//! One prune in progress: its pace through a table, and its tally.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::{Expiring, Prune, PruneProgress, PruneReport};
+use crate::backend::{Counts, Selection};
+use crate::lease::Patience;
+use crate::registry::Record;
+use crate::{Backend, Error, Store};
+
+pub(super) struct Pruner<'a, DB: Backend> {
+    request: Prune<'a, DB>,
+    pub(super) report: PruneReport,
+    removed: u64,
+    names: HashMap<i64, String>,
+}
+
+/// A place in a walk through some rows.
+pub(super) struct Walk<'r> {
+    rows: &'r Selection,
+    next: Option<u128>,
+    /// When the last slice began, and how much of the table ends with it.
+    last: Option<(Instant, f64)>,
+}
+
+impl<'r> Walk<'r> {
+    pub(super) fn through(rows: &'r Selection) -> Self {
+        Self {
+            rows,
+            next: Some(0),
+            last: None,
+        }
+    }
+}
+
+impl<'a, DB: Backend> Pruner<'a, DB> {
+    pub(super) fn new(request: Prune<'a, DB>) -> Self {
+        Self {
+            request,
+            report: PruneReport::default(),
+            removed: 0,
+            names: HashMap::new(),
+        }
+    }
+
+    pub(super) fn store(&self) -> &'a Store<DB> {
+        self.request.store
+    }
+
+    pub(super) fn is_dry_run(&self) -> bool {
+        self.request.dry_run
+    }
+
+    /// Removes rows, a slice at a time.
+    pub(super) async fn sweep(&mut self, kind: Expiring, rows: &Selection) -> Result<(), Error> {
+        let mut walk = Walk::through(rows);
+        while let Some(slice) = self.advance(&mut walk).await? {
+            // Most slices have nothing to remove, and finding that out takes no lock.
+            let mut counts = count(self.store(), &slice).await?;
+            if !counts.is_empty() && !self.is_dry_run() {
+                counts = remove(self.store(), &slice).await?;
+            }
+            self.tally(kind, counts).await?;
+        }
+        Ok(())
+    }
+
+    /// Counts rows, a slice at a time.
+    pub(super) async fn count(&mut self, rows: &Selection) -> Result<Counts, Error> {
+        let mut totals = HashMap::new();
+        let mut walk = Walk::through(rows);
+        while let Some(slice) = self.advance(&mut walk).await? {
+            for (handler, rows) in count(self.store(), &slice).await? {
+                *totals.entry(handler).or_default() += rows;
+            }
+        }
+        Ok(totals.into_iter().collect())
+    }
+
+    /// Reports the last slice as done, and returns the next after resting for as long as that one
+    /// took. So pruning slows down when the database does.
+    pub(super) async fn advance(
+        &mut self,
+        walk: &mut Walk<'_>,
+    ) -> Result<Option<Selection>, Error> {
+        let mut rest = Duration::ZERO;
+        if let Some((began, fraction)) = walk.last {
+            rest = began.elapsed();
+            (self.request.on_progress)(PruneProgress {
+                table: &walk.rows.storage,
+                fraction,
+                removed: self.removed,
+            });
+        }
+        let Some(start) = walk.next else {
+            return Ok(None);
+        };
+        tokio::time::sleep(rest).await;
+        let began = Instant::now();
+        let mut connection = self.store().pool().acquire().await?;
+        let slice = DB::slice(&mut connection, walk.rows, start).await?;
+        (walk.next, walk.last) = (slice.next, Some((began, slice.fraction)));
+        Ok(Some(slice.rows))
+    }
+
+    /// Records rows as removed.
+    pub(super) async fn tally(&mut self, kind: Expiring, counts: Counts) -> Result<(), Error> {
+        for (handler, rows) in counts {
+            let name = self.name_of(handler).await?;
+            #[cfg(feature = "metrics")]
+            if !self.is_dry_run() {
+                let metric = match kind {
+                    Expiring::Claims => "idem_pruned_claims_total",
+                    Expiring::Attempts => "idem_pruned_attempts_total",
+                };
+                metrics::counter!(metric, "handler" => name.clone()).increment(rows);
+            }
+            let totals = match kind {
+                Expiring::Claims => &mut self.report.claims,
+                Expiring::Attempts => &mut self.report.attempts,
+            };
+            *totals.entry(name).or_default() += rows;
+            self.removed += rows;
+        }
+        Ok(())
+    }
+
+    async fn name_of(&mut self, handler: i64) -> Result<String, Error> {
+        if !self.names.contains_key(&handler) {
+            let records = Record::load_all(&self.store().leases).await?;
+            let names = records.into_iter().map(|record| (record.id, record.name));
+            self.names.extend(names);
+        }
+        let name = self.names.entry(handler);
+        Ok(name.or_insert_with(|| handler.to_string()).clone())
+    }
+}
+
+async fn count<DB: Backend>(store: &Store<DB>, slice: &Selection) -> Result<Counts, Error> {
+    slice.count::<DB>(&mut *store.pool().acquire().await?).await
+}
+
+async fn remove<DB: Backend>(store: &Store<DB>, slice: &Selection) -> Result<Counts, Error> {
+    let mut patience = Patience::new(store.pool().options().get_acquire_timeout());
+    loop {
+        let wait = patience.left();
+        let attempt =
+            async { DB::remove(&mut *store.leases.lease(None, wait).await?, slice).await };
+        match attempt.await {
+            Err(error) => patience.outlast(error).await?,
+            removed => return removed,
+        }
+    }
+}
