@@ -22,6 +22,7 @@ pub struct TestDb<DB: TestBackend> {
     name: String,
     url: String,
     home: Home,
+    layout: Layout,
     observer: Pool<DB>,
 }
 
@@ -74,6 +75,7 @@ impl<DB: TestBackend> TestDb<DB> {
             name,
             url,
             home,
+            layout: Layout::Flat,
             observer,
         };
         database
@@ -86,7 +88,21 @@ impl<DB: TestBackend> TestDb<DB> {
     pub async fn partitioned(self) -> Self {
         let schema = Store::<DB>::schema_sql_with_layout(Layout::Partitioned);
         self.run(&schema.expect("PostgreSQL")).await;
-        self
+        let layout = Layout::Partitioned;
+        Self { layout, ..self }
+    }
+
+    /// The layout that stores find here. Only the partitioned one has its tables from the start.
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// Stops the clock that PostgreSQL's claims go by, at `seconds` after a midnight.
+    pub async fn set_claim_clock(&self, seconds: i64) {
+        self.run(&format!(
+            "CREATE OR REPLACE FUNCTION idem_clock() RETURNS integer LANGUAGE sql STABLE AS 'SELECT {seconds}'"
+        ))
+        .await;
     }
 
     /// The name of the schema or database.
