@@ -111,7 +111,7 @@ impl<DB: Backend> Leases<DB> {
     /// Runs one statement outside any transaction.
     pub(crate) async fn read(&self, sql: Sql) -> Result<Reply<DB>, Error> {
         let mut connection = self.pool.acquire().await?;
-        sql.run(&mut *connection).await
+        sql.run_alone(&mut *connection).await
     }
 
     /// Commits statements of idem's own durably and together, and returns the last one's reply.

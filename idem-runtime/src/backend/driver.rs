@@ -5,8 +5,8 @@ use std::fmt::Write as _;
 use futures_util::TryStreamExt;
 use sqlx::error::BoxDynError;
 use sqlx::{
-    Arguments, AssertSqlSafe, ColumnIndex, Database, Decode, Either, Encode, Execute, Executor,
-    Row as _, Type,
+    Arguments, AssertSqlSafe, ColumnIndex, Connection, Database, Decode, Either, Encode, Execute,
+    Executor, Row as _, SqlSafeStr, SqlStr, Type,
 };
 use uuid::Uuid;
 
@@ -70,8 +70,53 @@ impl Sql {
         } else {
             self.text
         };
-        let arguments = DB::arguments(self.parameters).map_err(sqlx::Error::Encode)?;
-        Reply::to((AssertSqlSafe(text), Some(arguments)), connection).await
+        let query = QueryParts {
+            sql: AssertSqlSafe(text).into_sql_str(),
+            arguments: DB::arguments(self.parameters).map(Some),
+            // A kept statement would crowd the application's cache, and be lost behind a pooler.
+            persistent: false,
+        };
+        Reply::to(query, connection).await
+    }
+
+    /// Like [`run`](Self::run), on a connection that is in no transaction.
+    pub(crate) async fn run_alone<DB: Dialect>(
+        self,
+        connection: &mut DB::Connection,
+    ) -> Result<Reply<DB>, Error> {
+        if self.parameters.is_empty() || !DB::POOLED_BY_TRANSACTION {
+            return self.run(connection).await;
+        }
+        // Keeps both round trips of the statement on one server connection.
+        let mut transaction = connection.begin().await?;
+        let reply = self.run(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(reply)
+    }
+}
+
+/// A query taken apart, since sqlx shows a query's text only by consuming it.
+pub(crate) struct QueryParts<DB: Database> {
+    pub(crate) sql: SqlStr,
+    pub(crate) arguments: Result<Option<DB::Arguments>, BoxDynError>,
+    pub(crate) persistent: bool,
+}
+
+impl<DB: Database> Execute<'_, DB> for QueryParts<DB> {
+    fn sql(self) -> SqlStr {
+        self.sql
+    }
+
+    fn statement(&self) -> Option<&DB::Statement> {
+        None
+    }
+
+    fn take_arguments(&mut self) -> Result<Option<DB::Arguments>, BoxDynError> {
+        std::mem::replace(&mut self.arguments, Ok(None))
+    }
+
+    fn persistent(&self) -> bool {
+        self.persistent
     }
 }
 

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use sqlx::error::DatabaseError;
 
-pub(crate) use self::driver::{Driver, Reply, Row, Sql};
+pub(crate) use self::driver::{Driver, QueryParts, Reply, Row, Sql};
 pub(crate) use self::rows::{Advance, Claim, Prior};
 pub(crate) use self::session::Session;
 pub(crate) use self::sweep::{Counts, Selection, Sweep};
@@ -48,6 +48,8 @@ pub trait Dialect: Driver {
     const CLAIM_CLOCK: &str;
     /// Whether parameters are written `$1`, `$2` instead of `?`.
     const NUMBERED_PARAMETERS: bool = false;
+    /// Whether a pooler may move a connection to another server session between transactions.
+    const POOLED_BY_TRANSACTION: bool = false;
     /// Whether one transaction's writes shut out all others.
     const ONE_WRITER: bool = false;
     /// Whether a connection can still be used after a query's future was dropped.

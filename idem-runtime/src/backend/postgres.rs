@@ -27,6 +27,7 @@ impl Dialect for Postgres {
     const NOW_MS: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
     const CLAIM_CLOCK: &str = "idem_clock()";
     const NUMBERED_PARAMETERS: bool = true;
+    const POOLED_BY_TRANSACTION: bool = true;
 
     type Settings = CommitScript;
     type State = CommitScript;

@@ -3,43 +3,16 @@
 use futures_util::future::{self, BoxFuture};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
-use sqlx::error::BoxDynError;
-use sqlx::{
-    Acquire, Connection, Database, Describe, Either, Execute, Executor, SqlStr, Transaction,
-};
+use sqlx::{Acquire, Connection, Describe, Either, Execute, Executor, SqlStr, Transaction};
 
 use super::ending::ending_keyword;
+use crate::backend::QueryParts;
 use crate::{Backend, Error, ErrorKind, Tx};
-
-/// A query taken apart, since sqlx shows a query's text only by consuming it.
-struct Checked<DB: Database> {
-    sql: SqlStr,
-    arguments: Result<Option<DB::Arguments>, BoxDynError>,
-    persistent: bool,
-}
-
-impl<DB: Database> Execute<'_, DB> for Checked<DB> {
-    fn sql(self) -> SqlStr {
-        self.sql
-    }
-
-    fn statement(&self) -> Option<&DB::Statement> {
-        None
-    }
-
-    fn take_arguments(&mut self) -> Result<Option<DB::Arguments>, BoxDynError> {
-        std::mem::replace(&mut self.arguments, Ok(None))
-    }
-
-    fn persistent(&self) -> bool {
-        self.persistent
-    }
-}
 
 impl<DB: Backend> Tx<DB> {
     /// The commit's proof notices an ended transaction, but only once the harm is done. This stops
     /// the plain cases before they are sent.
-    fn check<'q>(&mut self, mut query: impl Execute<'q, DB>) -> sqlx::Result<Checked<DB>> {
+    fn check<'q>(&mut self, mut query: impl Execute<'q, DB>) -> sqlx::Result<QueryParts<DB>> {
         let (arguments, persistent) = (query.take_arguments(), query.persistent());
         let sql = query.sql();
         if let Some(keyword) = ending_keyword(sql.as_str(), DB::IMPLICIT_COMMITS) {
@@ -54,7 +27,7 @@ impl<DB: Backend> Tx<DB> {
                 .clone()
                 .into());
         }
-        Ok(Checked {
+        Ok(QueryParts {
             sql,
             arguments,
             persistent,
