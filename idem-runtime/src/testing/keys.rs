@@ -34,9 +34,11 @@ impl Sighting {
     }
 }
 
-fn calls(deliveries: &[Delivery]) -> impl Iterator<Item = (&Delivery, &Sighting)> {
+fn calls<'a>(
+    deliveries: impl IntoIterator<Item = &'a Delivery>,
+) -> impl Iterator<Item = (&'a Delivery, &'a Sighting)> {
     deliveries
-        .iter()
+        .into_iter()
         .flat_map(|delivery| delivery.calls.iter().map(move |call| (delivery, call)))
 }
 
@@ -112,7 +114,9 @@ pub(super) fn are_stable(
 
 /// No delivery takes an outbound key that the message's first whole run did not. It may take fewer,
 /// as a `natural` handler does when it finds its work done.
-pub(super) fn repeat_outbound(deliveries: &[Delivery]) -> Result<(), Fault> {
+pub(super) fn repeat_outbound<'a>(
+    deliveries: impl IntoIterator<Item = &'a Delivery>,
+) -> Result<(), Fault> {
     let mut firsts = HashMap::<_, &Sighting>::new();
     for (delivery, call) in calls(deliveries) {
         if let Some(first) = firsts.get(&call.id()) {

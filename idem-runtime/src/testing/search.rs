@@ -70,6 +70,7 @@ impl<DB: Backend, S: PartialEq + Debug> Search<'_, '_, DB, S> {
             &second.deliveries,
             "decoded a second time",
         )?;
+        keys::repeat_outbound(first.deliveries.iter().chain(&second.deliveries))?;
         let decodes = |payload: &[u8]| (subject.decodes)(payload).is_ok();
         for (change, rewritten) in [
             (
