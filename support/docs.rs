@@ -15,3 +15,6 @@ mod keys_and_checks {}
 #[cfg(feature = "kafka")]
 #[doc = include_str!("../docs/consumers.md")]
 mod consumers {}
+
+#[doc = include_str!("../docs/testing.md")]
+mod testing {}
