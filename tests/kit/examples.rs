@@ -146,12 +146,8 @@ async fn check_payments<DB: TestBackend>(
         .await
     };
     let observe = async |_: &sqlx::Pool<DB>| {
-        let mut charged = Vec::from_iter(
-            fake.borrow()
-                .created("charges")
-                .iter()
-                .map(|charge| charge.amount),
-        );
+        let objects = fake.borrow().created("charges");
+        let mut charged: Vec<_> = objects.iter().map(|charge| charge.amount).collect();
         charged.sort_unstable();
         (
             charged,
@@ -172,6 +168,7 @@ macro_rules! payments {
     ($module:ident: $database:ident, $sql:expr) => {
         #[path = "../../examples/payments"]
         mod $module {
+            #[allow(clippy::duplicate_mod)]
             mod handler;
 
             type Db = sqlx::$database;

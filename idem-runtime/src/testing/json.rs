@@ -89,12 +89,13 @@ impl<'a> Json<'a> {
                 let field = |(name, value): &(String, Self)| {
                     format!("{}:{}", Value::from(&**name), value.text())
                 };
-                format!("{{{}}}", Vec::from_iter(fields.iter().map(field)).join(","))
+                let fields: Vec<_> = fields.iter().map(field).collect();
+                format!("{{{}}}", fields.join(","))
             }
-            Self::Array(items) => format!(
-                "[{}]",
-                Vec::from_iter(items.iter().map(Self::text)).join(",")
-            ),
+            Self::Array(items) => {
+                let items: Vec<_> = items.iter().map(Self::text).collect();
+                format!("[{}]", items.join(","))
+            }
             Self::Scalar(text) => (*text).to_owned(),
         }
     }

@@ -163,8 +163,8 @@ impl<M> Kit<M> {
             handle: &|slot, payload| {
                 let message = (self.decode)(payload);
                 Box::pin(async move {
-                    let handled = handler(slot, &message?).await;
-                    handled.map(drop).map_err(|error| format!("{error:#}"))
+                    let result = handler(slot, &message?).await;
+                    result.map(drop).map_err(|error| format!("{error:#}"))
                 })
             },
             observe: &|pool| Box::pin(async move { observe(&pool).await }),

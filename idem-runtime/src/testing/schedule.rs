@@ -117,7 +117,7 @@ impl Schedule {
     }
 
     pub(super) fn steps(&self) -> Vec<Step> {
-        let mut timed = Vec::new();
+        let mut timeline = Vec::new();
         for &message in &self.messages {
             let times = |kind| {
                 let mishaps = self.mishaps.iter();
@@ -135,15 +135,15 @@ impl Schedule {
                 ..plain
             };
             let arrival = times(Kind::Delay).max().unwrap_or(message * INTERVAL);
-            timed.push((arrival, 0, first));
-            timed.extend(times(Kind::Duplicate).map(|_| (arrival, 0, plain)));
-            timed.extend(times(Kind::LateCopy).map(|time| (time.max(arrival), 0, plain)));
+            timeline.push((arrival, 0, first));
+            timeline.extend(times(Kind::Duplicate).map(|_| (arrival, 0, plain)));
+            timeline.extend(times(Kind::LateCopy).map(|time| (time.max(arrival), 0, plain)));
             for time in times(Kind::LostAck).map(|time| time.max(arrival)) {
                 let since = self
                     .messages
                     .iter()
                     .filter(|&&later| later >= message && later * INTERVAL <= time);
-                timed.extend(since.map(|&later| {
+                timeline.extend(since.map(|&later| {
                     (
                         time,
                         1,
@@ -157,8 +157,8 @@ impl Schedule {
             }
         }
         // A replay comes after whatever first arrives at the same time.
-        timed.sort_by_key(|&(time, rank, _)| (time, rank));
-        timed.into_iter().map(|(_, _, step)| step).collect()
+        timeline.sort_by_key(|&(time, rank, _)| (time, rank));
+        timeline.into_iter().map(|(_, _, step)| step).collect()
     }
 
     /// This schedule with some messages or mishaps left out, the largest cuts first.

@@ -45,7 +45,7 @@ struct Search<'a, 'subject, DB: Backend, S> {
     payloads: &'a [Vec<u8>],
 }
 
-impl<DB: Backend, S: PartialEq + Debug> Search<'_, '_, DB, S> {
+impl<'a, DB: Backend, S: PartialEq + Debug> Search<'a, '_, DB, S> {
     /// Checks what needs no mishap to show, and returns the state that every schedule must leave.
     async fn check_clean_deliveries(&self) -> Result<S, Fault> {
         let Self { subject, payloads } = *self;
@@ -75,7 +75,7 @@ impl<DB: Backend, S: PartialEq + Debug> Search<'_, '_, DB, S> {
         for (change, rewritten) in [
             (
                 "written with its fields in another order",
-                self.rewritten(|json| json.reordered()),
+                self.rewritten(Json::reordered),
             ),
             (
                 "given an extra field",
@@ -108,7 +108,7 @@ impl<DB: Backend, S: PartialEq + Debug> Search<'_, '_, DB, S> {
         Err(Fault::NothingObserved)
     }
 
-    fn rewritten(&self, rewrite: impl Fn(Json<'_>) -> Vec<u8>) -> Vec<Vec<u8>> {
+    fn rewritten(&self, rewrite: impl Fn(Json<'a>) -> Vec<u8>) -> Vec<Vec<u8>> {
         let payloads = self.payloads.iter();
         payloads
             .map(|payload| Json::parse(payload).map_or_else(|| payload.clone(), &rewrite))

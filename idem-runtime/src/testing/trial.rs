@@ -87,7 +87,7 @@ impl<DB: Backend, S> Broker<'_, '_, DB, S> {
             for &step in &steps {
                 match self.settle(step).await {
                     Err(fault @ Fault::Failed { .. }) if schedule.reorders() => {
-                        refused.push((step, fault))
+                        refused.push((step, fault));
                     }
                     settled => settled?,
                 }
