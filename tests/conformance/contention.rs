@@ -95,7 +95,7 @@ async fn found_rows_changes_nothing(db: &TestDb<MySql>) {
         let options: MySqlConnectOptions = db.url().parse().unwrap();
         let pool = pool_options(16).connect_with(options.found_rows(found_rows));
         let store = db.store_on(pool.await.unwrap()).await;
-        crate::versions::assert_outcomes_follow_versions(&store.scoped(&found_rows.to_string()))
+        crate::versions::assert_outcomes_follow_versions(&store.scoped(found_rows.to_string()))
             .await;
         assert_one_of_sixteen_runs(db, &store, found_rows.into()).await;
     }

@@ -1,8 +1,9 @@
 //! An outbound call does not roll back, so its key must be the same every time.
 
 use std::collections::HashSet;
+use std::future::ready;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use idem_runtime::{Ambient, ErrorKind, OutboundKey, Outcome, RunOn, Store, Tx, idempotent};
 use idem_support::database::TestDb;
 use idem_support::database_tests;
@@ -56,20 +57,19 @@ async fn charge<DB: TestBackend>(
     afterwards.await
 }
 
-async fn fail() -> Result<()> {
-    bail!("failed after the charge")
-}
-
-async fn succeed() -> Result<()> {
-    std::future::ready(Ok(())).await
-}
-
 pub async fn charge_and_fail<DB: TestBackend>(
     store: &Store<DB>,
     id: &str,
     stripe: &str,
 ) -> Handled {
-    charge(store, id, 100, stripe, fail()).await
+    charge(
+        store,
+        id,
+        100,
+        stripe,
+        ready(Err(anyhow!("failed after the charge"))),
+    )
+    .await
 }
 
 async fn failures_and_a_restart_make_one_charge<DB: TestBackend>(db: &TestDb<DB>) {
@@ -89,7 +89,7 @@ async fn failures_and_a_restart_make_one_charge<DB: TestBackend>(db: &TestDb<DB>
         .unwrap_err();
     for outcome in [APPLIED, DUPLICATE] {
         assert_eq!(
-            charge(&store, "a", 100, stripe.url(), succeed())
+            charge(&store, "a", 100, stripe.url(), ready(Ok(())))
                 .await
                 .unwrap(),
             outcome
@@ -117,7 +117,7 @@ async fn a_dropped_call_is_redelivered_with_the_same_key<DB: TestBackend>(db: &T
         .await;
 
     assert_eq!(
-        charge(&store, "a", 100, stripe.url(), succeed())
+        charge(&store, "a", 100, stripe.url(), ready(Ok(())))
             .await
             .unwrap(),
         APPLIED
@@ -179,7 +179,7 @@ async fn changed_parameters_reach_the_user_and_keep_the_key<DB: TestBackend>(db:
         .await
         .unwrap_err();
     for _ in 0..2 {
-        let error = charge(&store, "a", 200, stripe.url(), succeed())
+        let error = charge(&store, "a", 200, stripe.url(), ready(Ok(())))
             .await
             .unwrap_err();
         assert!(error.to_string().contains("idempotency_error"), "{error}");
