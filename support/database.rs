@@ -125,6 +125,9 @@ impl<DB: TestBackend> TestDb<DB> {
 
     /// A new pool whose connections each run `setup` first, such as a `SET` or a `PRAGMA`.
     pub async fn pool_with(&self, connections: u32, setup: &str) -> Pool<DB> {
+        if behind_pgbouncer::<DB>() {
+            return self.pool_as_role_with(connections, setup).await;
+        }
         let setup = setup.to_owned();
         pool_options::<DB>(connections)
             .after_connect(move |connection, _| {
@@ -133,6 +136,19 @@ impl<DB: TestBackend> TestDb<DB> {
             .connect(&self.url)
             .await
             .expect("a connection")
+    }
+
+    /// Behind a pooler no session is the client's, so a setting has to be its role's.
+    async fn pool_as_role_with(&self, connections: u32, settings: &str) -> Pool<DB> {
+        let role = format!("idem_test_{}", Uuid::new_v4().simple());
+        self.run(&format!("CREATE USER {role} SUPERUSER")).await;
+        for setting in settings.split(';') {
+            self.run(&format!("ALTER ROLE {role} {setting}")).await;
+        }
+        let mut url = Url::parse(&self.url).expect("a valid URL");
+        url.set_username(&role).expect("a URL with a host");
+        let pool = pool_options(connections).connect(url.as_str()).await;
+        pool.expect("a connection")
     }
 
     /// A store on a new pool of eight.

@@ -1,7 +1,7 @@
 //! The pool is the application's: a connection goes back to it as it was found.
 
 use anyhow::bail;
-use idem_support::database::{TestDb, behind_pgbouncer};
+use idem_support::database::TestDb;
 use idem_support::database_tests;
 use idem_support::sql::{Dialect, Rows, TestBackend, record_sql, run};
 use idem_support::wait::within;
@@ -44,12 +44,7 @@ async fn session<DB: TestBackend>(pool: &Pool<DB>) -> Rows {
 }
 
 async fn a_connection_goes_back_as_it_was_found<DB: TestBackend>(db: &TestDb<DB>) {
-    // Behind a pooler no session is the client's, so the check is that none gets any setting.
-    let pool = if behind_pgbouncer::<DB>() {
-        db.pool(1).await
-    } else {
-        db.pool_with(1, unusual_settings::<DB>()).await
-    };
+    let pool = db.pool_with(1, unusual_settings::<DB>()).await;
     let found = session(&pool).await;
     let check = async |after: &str| {
         assert_eq!(session(&pool).await, found, "after {after}");

@@ -38,14 +38,13 @@ async fn stores<DB: TestBackend>(db: &TestDb<DB>, connections: u32) -> Vec<Store
         "REPEATABLE READ",
         "SERIALIZABLE",
     ];
-    let session = match DB::DIALECT {
-        Dialect::Sqlite => return vec![db.store_on(db.pool(connections).await).await],
-        Dialect::Postgres => "SET SESSION CHARACTERISTICS AS TRANSACTION",
-        Dialect::MySql => "SET SESSION TRANSACTION",
-    };
     let mut stores = Vec::new();
     for level in levels {
-        let setting = format!("{session} ISOLATION LEVEL {level}");
+        let setting = match DB::DIALECT {
+            Dialect::Sqlite => return vec![db.store_on(db.pool(connections).await).await],
+            Dialect::Postgres => format!("SET default_transaction_isolation = '{level}'"),
+            Dialect::MySql => format!("SET SESSION TRANSACTION ISOLATION LEVEL {level}"),
+        };
         stores.push(db.store_on(db.pool_with(connections, &setting).await).await);
     }
     stores

@@ -1,6 +1,6 @@
 //! `Store::open` beside other processes, other migrations and other versions of idem.
 
-use idem_runtime::{ErrorKind, Store};
+use idem_runtime::{ErrorKind, Layout, Store};
 use idem_support::database::{Server, TestDb, behind_pgbouncer, pool_options};
 use idem_support::database_tests;
 use idem_support::sql::{Dialect, TestBackend};
@@ -103,7 +103,7 @@ async fn pool_without_ddl_rights<DB: TestBackend>(db: &TestDb<DB>) -> Pool<DB> {
         Dialect::Postgres => format!(
             "CREATE USER {name} PASSWORD '{name}';
              GRANT USAGE ON SCHEMA {schema} TO {name};
-             GRANT {ROWS} ON effects TO {name};
+             GRANT {ROWS} ON ALL TABLES IN SCHEMA {schema} TO {name};
              ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} GRANT {ROWS} ON TABLES TO {name}"
         ),
         _ => format!("CREATE USER {name}; GRANT {ROWS} ON {name}.* TO {name}"),
@@ -118,11 +118,13 @@ async fn pool_without_ddl_rights<DB: TestBackend>(db: &TestDb<DB>) -> Pool<DB> {
 
 async fn a_role_without_ddl_rights_works_on_a_migrated_schema<DB: TestBackend>(db: &TestDb<DB>) {
     let pool = pool_without_ddl_rights(db).await;
-    let opened = Store::open(pool.clone()).await.map(drop);
-    let refusal = assert_fails(opened.map_err(Into::into), ErrorKind::Schema);
-    assert!(refusal.contains("schema_sql"), "{refusal}");
-
-    db.run(&Store::<DB>::schema_sql()).await;
+    // A partitioned test database has idem's tables from the start.
+    if db.layout() == Layout::Flat {
+        let opened = Store::open(pool.clone()).await.map(drop);
+        let refusal = assert_fails(opened.map_err(Into::into), ErrorKind::Schema);
+        assert!(refusal.contains("schema_sql"), "{refusal}");
+        db.run(&Store::<DB>::schema_sql()).await;
+    }
     let store = db.store_on(pool.clone()).await;
     for handler in Handler::GUARDED {
         assert_eq!(handler.deliver(&store, "a").await.unwrap(), APPLIED);
