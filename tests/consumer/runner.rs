@@ -32,6 +32,7 @@ database_tests!(sqlite:
     nothing_is_acked_if_the_dead_letter_is_refused,
     a_closed_pool_is_an_error,
     prefetch_bounds_what_is_held,
+    a_revoked_delivery_is_neither_run_nor_acked,
     random_failures_keep_each_key_in_order,
 );
 database_tests!(servers:
@@ -386,6 +387,46 @@ async fn prefetch_bounds_what_is_held<DB: TestBackend>(db: &TestDb<DB>) {
         within("the run", run).await.unwrap();
         assert!(expected.contains(&most.load(SeqCst)), "{most:?}");
     }
+}
+
+/// Takes back the deliveries that have a `revoked` header.
+struct Revoking(MemorySource);
+
+impl Source for Revoking {
+    type Receipt = (MemoryReceipt, bool);
+
+    async fn receive(&self, limit: usize) -> Result<Vec<Delivery<Self::Receipt>>, SourceError> {
+        let tag = |Delivery { message, receipt }: Delivery<_>| Delivery {
+            receipt: (receipt, message.header("revoked").is_some()),
+            message,
+        };
+        Ok(self.0.receive(limit).await?.into_iter().map(tag).collect())
+    }
+
+    async fn ack(&self, receipts: Vec<Self::Receipt>) -> Result<(), SourceError> {
+        self.0
+            .ack(receipts.into_iter().map(|(receipt, _)| receipt).collect())
+            .await
+    }
+
+    fn is_revoked(&self, (_, revoked): &Self::Receipt) -> bool {
+        *revoked
+    }
+
+    async fn close(self, _: Vec<Self::Receipt>) -> Result<(), SourceError> {
+        Ok(())
+    }
+}
+
+async fn a_revoked_delivery_is_neither_run_nor_acked<DB: TestBackend>(db: &TestDb<DB>) {
+    let messages = [event("revoked").with_header("revoked", ""), event("behind")];
+    let queue = queue(messages.map(|message| message.with_key("k")));
+    let script = Script::succeeding();
+    let running = script.start(consumer(&db.store().await, Revoking(queue.source())));
+    script.until_outcomes(1).await;
+    running.stop().await;
+    assert_eq!(db.effects().await, ["behind"]);
+    assert_eq!(queue.unacked(), 1);
 }
 
 async fn random_failures_keep_each_key_in_order<DB: TestBackend>(db: &TestDb<DB>) {

@@ -13,7 +13,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use idem_runtime::dead_letters::DeadLetter;
@@ -37,6 +37,8 @@ const MARKED_POLL: Duration = Duration::from_secs(1);
 const MARKED_PAGE: u32 = 32;
 /// How long other instances leave a marked dead letter to the one that took it.
 const MARKED_LEASE: Duration = Duration::from_mins(5);
+/// The least time between acks while they are small and work is waiting.
+const ACK_SPACING: Duration = Duration::from_millis(5);
 
 pub(crate) async fn run<DB: Backend, S: Source>(
     store: Store<DB>,
@@ -53,7 +55,18 @@ pub(crate) async fn run<DB: Backend, S: Source>(
         settings,
         handler,
     });
-    let (result, unfinished) = Runner::new(&shared).run(stop).instrument(span).await;
+    // In `main`, the caller is not on one of Tokio's workers, and every message would wake two
+    // threads. The set aborts the task if this future is dropped.
+    let mut task = JoinSet::new();
+    task.spawn(run_and_close(shared, stop).instrument(span));
+    task.join_all().await.remove(0)
+}
+
+async fn run_and_close<DB: Backend, S: Source>(
+    shared: Arc<Shared<DB, S>>,
+    stop: BoxFuture<'static, ()>,
+) -> Result<(), Error> {
+    let (result, unfinished) = Runner::new(&shared).run(stop).await;
 
     // The workers have ended, so this is the last reference.
     if let Some(Shared { source, .. }) = Arc::into_inner(shared)
@@ -213,11 +226,18 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
 
     /// Acks all that finished since the last call returned, so that calls grow with the load.
     fn ack(&mut self) {
-        if self.under_way.acks == 0 && !self.to_ack.is_empty() {
-            self.under_way.acks = self.to_ack.len();
-            let ack = self.shared.source.ack(mem::take(&mut self.to_ack));
-            self.errand(within(CALL_LIMIT, ack).map(Event::Acked));
+        if self.under_way.acks > 0 || self.to_ack.is_empty() {
+            return;
         }
+        self.under_way.acks = self.to_ack.len();
+        let is_small = self.to_ack.len() < self.shared.settings.prefetch() / 8;
+        let spacing = (is_small && self.schedule.ready() > 0).then(|| sleep(ACK_SPACING));
+        let ack = self.shared.source.ack(mem::take(&mut self.to_ack));
+        self.errand(async move {
+            let acked = within(CALL_LIMIT, ack).await;
+            OptionFuture::from(spacing).await;
+            Event::Acked(acked)
+        });
     }
 
     fn await_keep_alive(&mut self) {
