@@ -159,7 +159,8 @@ fn gated(gate: &Arc<Semaphore>) -> Script {
     })
 }
 
-/// Each consumer is full while it works, so only `keep_alive` speaks to the broker.
+/// Each consumer is full while it works, so only `keep_alive` speaks to the broker. The third is
+/// there to get any redelivery.
 async fn a_handler_may_outlast_the_ack_deadline(broker: &impl Broker, db: &Db) {
     let store = db.store().await;
     let work = broker.ack_deadline() * 3;
@@ -169,7 +170,11 @@ async fn a_handler_may_outlast_the_ack_deadline(broker: &impl Broker, db: &Db) {
         }
         Ok(())
     });
-    let sources = [broker.source().await, broker.source().await];
+    let sources = [
+        broker.source().await,
+        broker.source().await,
+        broker.source().await,
+    ];
     let running =
         sources.map(|source| script.start(consumer(&store, source).prefetch(1).max_attempts(1)));
     broker.publish(vec![event("slow 1"), event("slow 2")]).await;

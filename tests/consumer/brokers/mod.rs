@@ -15,6 +15,8 @@ use idem_consumer::memory::{MemoryQueue, MemorySource};
 use idem_consumer::{Message, Source};
 use idem_support::wait::until;
 
+const ACK_DEADLINE: Duration = Duration::from_secs(3);
+
 pub trait Broker: Sized {
     type Source: Source;
 
@@ -35,7 +37,7 @@ pub trait Broker: Sized {
 
     /// How long the broker leaves a message with a consumer that says nothing.
     fn ack_deadline(&self) -> Duration {
-        Duration::from_secs(2)
+        ACK_DEADLINE
     }
 
     async fn until_drained(&self) {

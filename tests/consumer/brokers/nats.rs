@@ -1,7 +1,5 @@
 //! A stream and a durable consumer on the NATS server at `IDEM_NATS_URL`.
 
-use std::time::Duration;
-
 use async_nats::HeaderMap;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::{self, Context, stream};
@@ -9,7 +7,7 @@ use idem_consumer::Message;
 use idem_consumer::nats::NatsSource;
 use idem_support::proxy::Proxy;
 
-use super::{Broker, Remote, server_url, set_reachable, text, unique_name};
+use super::{ACK_DEADLINE, Broker, Remote, server_url, set_reachable, text, unique_name};
 
 /// The stream, its subject and its consumer share `name`.
 pub struct Nats {
@@ -42,7 +40,7 @@ impl Broker for Nats {
         let stream = jetstream.create_stream(stream).await.unwrap();
         let config = pull::Config {
             durable_name: Some(name.clone()),
-            ack_wait: Duration::from_secs(2),
+            ack_wait: ACK_DEADLINE,
             ..Default::default()
         };
         stream.create_consumer(config).await.unwrap();

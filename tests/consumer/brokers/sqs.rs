@@ -1,7 +1,5 @@
 //! A queue on moto's mock of SQS, at `IDEM_SQS_URL`.
 
-use std::time::Duration;
-
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::config::{BehaviorVersion, Credentials, Region};
 use aws_sdk_sqs::types::{
@@ -11,7 +9,7 @@ use idem_consumer::Message;
 use idem_consumer::sqs::SqsSource;
 use idem_support::proxy::Proxy;
 
-use super::{Broker, Remote, server_url, set_reachable, text, unique_name};
+use super::{ACK_DEADLINE, Broker, Remote, server_url, set_reachable, text, unique_name};
 
 pub struct Sqs {
     pub url: String,
@@ -137,6 +135,6 @@ impl Remote for Sqs {
     }
 
     async fn attach(endpoint: &str, url: &str) -> SqsSource {
-        SqsSource::new(client(endpoint), url).visibility_timeout(Duration::from_secs(2))
+        SqsSource::new(client(endpoint), url).visibility_timeout(ACK_DEADLINE)
     }
 }
