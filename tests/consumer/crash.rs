@@ -155,7 +155,7 @@ async fn supervise<B: Remote>(test: &str, batches: bool) {
         random.shuffle(&mut messages);
 
         let kill_at = published - wave_size + random.usize(1..wave_size / 2);
-        let strike = async {
+        let kill = async {
             until("progress", async || effects().await >= kill_at).await;
             let victim = &mut children[random.usize(..2)];
             assert_eq!(
@@ -171,7 +171,7 @@ async fn supervise<B: Remote>(test: &str, batches: bool) {
                 Server::<Postgres>::start().await;
             }
         };
-        tokio::join!(broker.publish(messages), strike);
+        tokio::join!(broker.publish(messages), kill);
     }
 
     until("every effect", async || effects().await >= events).await;
