@@ -14,8 +14,15 @@ use super::{Advance, Claim, Dialect, Prior, Reply, Session, Sql};
 use crate::key::Digest;
 use crate::{Error, ErrorKind};
 
-/// A session's XA id, which must be unique on the server.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Server {
+    MariaDb,
+    MySql,
+}
+
 pub struct Xa {
+    server: Server,
+    /// Unique on the server, as XA demands.
     id: String,
     start: String,
 }
@@ -36,16 +43,26 @@ impl Dialect for MySql {
         "TRUNCATE",
     ];
 
-    type Settings = ();
+    type Settings = Server;
     type State = Xa;
 
-    async fn settings(_: &mut MySqlConnection) -> Result<(), Error> {
-        Ok(())
+    async fn settings(connection: &mut MySqlConnection) -> Result<Server, Error> {
+        let version: String = Sql::new("SELECT version()")
+            .run::<Self>(connection)
+            .await?
+            .row()?
+            .get(0)?;
+        Ok(if version.contains("MariaDB") {
+            Server::MariaDb
+        } else {
+            Server::MySql
+        })
     }
 
-    fn state((): &()) -> Xa {
+    fn state(&server: &Server) -> Xa {
         let id = format!("'idem-{}'", Uuid::new_v4().simple());
         Xa {
+            server,
             start: format!("XA START {id}"),
             id,
         }
@@ -150,7 +167,7 @@ impl Dialect for MySql {
     }
 }
 
-/// Runs statements under a lock wait of their own, and restores the connection's.
+/// Runs statements, the first under a lock wait of its own, and leaves the connection's as it was.
 async fn waiting_at_most(
     wait: Duration,
     session: &mut Session<MySql>,
@@ -158,6 +175,13 @@ async fn waiting_at_most(
 ) -> Result<Reply<MySql>, Error> {
     const RESTORE: &str = "SET innodb_lock_wait_timeout = coalesce(@idem_wait, @@innodb_lock_wait_timeout), @idem_wait = NULL";
     let seconds = wait.as_millis().div_ceil(1000).clamp(1, 100_000_000);
+    if session.state().server == Server::MariaDb {
+        return session
+            .script(&format!(
+                "SET STATEMENT innodb_lock_wait_timeout = {seconds} FOR {statements}"
+            ))
+            .await;
+    }
     let limit = format!(
         "SET @idem_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = {seconds}"
     );

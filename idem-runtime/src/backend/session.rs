@@ -39,6 +39,10 @@ impl<DB: Dialect> Session<DB> {
         self.parts().0
     }
 
+    pub(super) fn state(&self) -> &DB::State {
+        &self.state
+    }
+
     fn parts(&mut self) -> (&mut DB::Connection, &mut DB::State) {
         (
             self.connection.as_mut().expect("the session has not ended"),
