@@ -79,12 +79,20 @@ impl Dialect for Postgres {
         claims: &[&Claim],
         wait: Duration,
     ) -> Result<Vec<Digest>, Error> {
+        let wait = lock_timeout(wait);
+        if let [claim] = claims {
+            let (digest, handler, fingerprint) =
+                (claim.digest, claim.handler, claim.fingerprint_sql());
+            let script =
+                format!("SELECT idem_claim_one('{digest}',{handler},{fingerprint},'{wait}')");
+            let won: bool = session.script(&script).await?.row()?.0.try_get(0)?;
+            return Ok(won.then_some(digest).into_iter().collect());
+        }
         let script = format!(
-            "SELECT idem_claim('{{{}}}', '{{{}}}', '{{{}}}', '{}')",
+            "SELECT idem_claim('{{{}}}', '{{{}}}', '{{{}}}', '{wait}')",
             list(claims, |claim| claim.digest.simple().to_string()),
             list(claims, |claim| claim.handler.to_string()),
             list(claims, |claim| claim.fingerprint_sql()),
-            lock_timeout(wait),
         );
         Ok(session.script(&script).await?.row()?.0.try_get(0)?)
     }
@@ -94,14 +102,36 @@ impl Dialect for Postgres {
         advances: &[&Advance],
         wait: Duration,
     ) -> Result<Vec<Prior>, Error> {
+        let wait = lock_timeout(wait);
+        if let [
+            Advance {
+                entity,
+                stream,
+                scope,
+                version,
+                claim,
+            },
+        ] = advances
+        {
+            let version = hex::encode(version);
+            let script = format!(
+                "SELECT idem_advance_one('{entity}','{stream}','{scope}',decode('{version}','hex'),'{claim}','{wait}')"
+            );
+            let prior: Option<Vec<u8>> = session.script(&script).await?.row()?.optional(0)?;
+            let held = prior.as_deref().and_then(<[u8]>::split_first_chunk);
+            let held = held.map(|(claim, version)| (version.to_vec(), Digest::from_bytes(*claim)));
+            return Ok(vec![Prior {
+                entity: *entity,
+                held,
+            }]);
+        }
         let script = format!(
-            "SELECT * FROM idem_advance('{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{}')",
+            "SELECT * FROM idem_advance('{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{wait}')",
             list(advances, |advance| advance.entity.simple().to_string()),
             list(advances, |advance| advance.stream.to_string()),
             list(advances, |advance| advance.scope.to_string()),
             list(advances, |advance| hex::encode(&advance.version)),
             list(advances, |advance| advance.claim.simple().to_string()),
-            lock_timeout(wait),
         );
         session.script(&script).await?.map(Prior::read)
     }

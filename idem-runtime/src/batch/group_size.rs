@@ -7,21 +7,24 @@ const SMALLEST: usize = 2;
 const FIRST: usize = 32;
 /// How long a group should hold its locks at most.
 const TARGET: Duration = Duration::from_millis(50);
-const LONGEST_REST: Duration = Duration::from_secs(2);
 
 pub(crate) struct GroupSize(Mutex<Learned>);
 
 struct Learned {
     size: usize,
-    /// Until then, calls run alone.
-    resting_until: Option<Instant>,
+    /// Set when groups got in each other's way, which a larger one would soon do again.
+    steady_until: Instant,
+    /// Set when not even the smallest group paid.
+    alone_until: Instant,
 }
 
 impl Default for GroupSize {
     fn default() -> Self {
+        let now = Instant::now();
         Self(Mutex::new(Learned {
             size: FIRST,
-            resting_until: None,
+            steady_until: now,
+            alone_until: now,
         }))
     }
 }
@@ -34,11 +37,8 @@ impl GroupSize {
     }
 
     pub(super) fn get(&self) -> usize {
-        let mut learned = self.learned();
-        learned
-            .resting_until
-            .take_if(|until| *until <= Instant::now());
-        if learned.resting_until.is_some() {
+        let learned = self.learned();
+        if Instant::now() < learned.alone_until {
             1
         } else {
             learned.size
@@ -49,16 +49,18 @@ impl GroupSize {
         let mut learned = self.learned();
         if held_for > TARGET {
             learned.shrink(size, size * 3 / 4, held_for);
-        } else if size >= learned.size {
+        } else if size >= learned.size && learned.steady_until <= Instant::now() {
             learned.size = (size + size.div_ceil(8)).min(Self::LARGEST);
         }
     }
 
     pub(super) fn failed(&self, size: usize, held_for: Duration, waited_for_lock: bool) {
         let mut learned = self.learned();
-        learned.shrink(size, size / 2, held_for);
         if waited_for_lock {
-            learned.rest(held_for);
+            learned.shrink(size, size / 4, held_for);
+            learned.steady_until = after_making_up_for(held_for * 4);
+        } else {
+            learned.shrink(size, size / 2, held_for);
         }
     }
 }
@@ -67,12 +69,12 @@ impl Learned {
     fn shrink(&mut self, from: usize, to: usize, held_for: Duration) {
         self.size = self.size.min(to).max(SMALLEST);
         if from <= SMALLEST {
-            self.rest(held_for);
+            self.alone_until = after_making_up_for(held_for);
         }
     }
+}
 
-    /// Keeps the time lost to groups that do not pay at about a twentieth of the whole.
-    fn rest(&mut self, lost: Duration) {
-        self.resting_until = Some(Instant::now() + (lost * 20).min(LONGEST_REST));
-    }
+/// Spaces out the tries that cost time, so that they stay a small share of the whole.
+fn after_making_up_for(lost: Duration) -> Instant {
+    Instant::now() + (lost * 10).min(Duration::from_secs(2))
 }

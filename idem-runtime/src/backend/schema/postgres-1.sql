@@ -63,16 +63,11 @@ $$;
 -- Inserts claims in order and returns those that were new. The SET clause gives the caller its own
 -- lock_timeout back.
 CREATE FUNCTION idem_claim(digests uuid[], handlers integer[], fingerprints bigint[], wait_ms text)
-RETURNS uuid[] LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+RETURNS uuid[] LANGUAGE plpgsql SET lock_timeout = 0 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     won uuid[];
 BEGIN
     wait_ms := set_config('lock_timeout', wait_ms, true);
-    IF cardinality(digests) = 1 THEN
-        INSERT INTO idem_claims VALUES (digests[1], handlers[1], idem_clock(), fingerprints[1])
-        ON CONFLICT DO NOTHING;
-        RETURN CASE WHEN FOUND THEN digests ELSE '{}' END;
-    END IF;
     WITH inserted AS (
         INSERT INTO idem_claims SELECT unnest(digests), unnest(handlers), idem_clock(), unnest(fingerprints)
         ON CONFLICT DO NOTHING
@@ -99,6 +94,31 @@ BEGIN
         claim = CASE WHEN excluded.version > held.version THEN excluded.claim ELSE held.claim END,
         version = greatest(excluded.version, held.version)
     RETURNING entity, prior_version, prior_claim;
+END
+$$;
+
+-- The two guards for one message, which cost the server less without arrays.
+CREATE FUNCTION idem_claim_one(digest uuid, handler integer, fingerprint bigint, wait_ms text)
+RETURNS boolean LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+BEGIN
+    wait_ms := set_config('lock_timeout', wait_ms, true);
+    INSERT INTO idem_claims VALUES (digest, handler, idem_clock(), fingerprint) ON CONFLICT DO NOTHING;
+    RETURN FOUND;
+END
+$$;
+
+-- Returns the prior claim's 16 bytes followed by the prior version, or NULL for a new entity.
+CREATE FUNCTION idem_advance_one(uuid, bigint, bigint, bytea, uuid, wait_ms text, OUT prior bytea)
+LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+BEGIN
+    wait_ms := set_config('lock_timeout', wait_ms, true);
+    INSERT INTO idem_versions AS held (entity, stream, scope, version, claim) VALUES ($1, $2, $3, $4, $5)
+    ON CONFLICT (entity) DO UPDATE SET
+        prior_version = held.version,
+        prior_claim = held.claim,
+        claim = CASE WHEN excluded.version > held.version THEN excluded.claim ELSE held.claim END,
+        version = greatest(excluded.version, held.version)
+    RETURNING uuid_send(prior_claim) || prior_version INTO prior;
 END
 $$;
 

@@ -67,3 +67,10 @@ BEGIN
     RETURN won;
 END
 $$;
+
+CREATE OR REPLACE FUNCTION idem_claim_one(digest uuid, handler integer, fingerprint bigint, wait_ms text)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN cardinality(idem_claim(ARRAY[digest], ARRAY[handler], ARRAY[fingerprint], wait_ms)) = 1;
+END
+$$;
