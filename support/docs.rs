@@ -18,3 +18,6 @@ mod consumers {}
 
 #[doc = include_str!("../docs/testing.md")]
 mod testing {}
+
+#[doc = include_str!("../docs/batches.md")]
+mod batches {}

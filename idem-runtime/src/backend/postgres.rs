@@ -154,8 +154,10 @@ pub(super) fn classify(error: &dyn DatabaseError) -> Option<ErrorKind> {
     match error.try_downcast_ref::<PgDatabaseError>()?.code() {
         // Serialisation failure, deadlock, lock timeout.
         "40001" | "40P01" | "55P03" => Some(ErrorKind::Busy),
-        // No transaction, a failed transaction, no such savepoint.
-        "25P01" | "25P02" | "3B001" => Some(ErrorKind::TransactionLost),
+        // A statement in a failed transaction.
+        "25P02" => Some(ErrorKind::TransactionLost),
+        // No transaction, or no such savepoint: the body ended it, and may have written on outside it.
+        "25P01" | "3B001" => Some(ErrorKind::Misuse),
         // A standby that was the primary, a full disk, too many connections.
         "25006" | "53100" | "53300" => Some(ErrorKind::Unavailable),
         // Connection failures, shutdown, start-up.

@@ -156,11 +156,12 @@ impl<DB: Dialect> Drop for Session<DB> {
 }
 
 fn explain_loss(error: Error) -> Error {
-    if error.kind() != ErrorKind::TransactionLost {
+    let kind = error.kind();
+    if !matches!(kind, ErrorKind::TransactionLost | ErrorKind::Misuse) {
         return error;
     }
     error.explained(
-        ErrorKind::TransactionLost,
+        kind,
         "the handler returned `Ok`, but its transaction had already failed or ended: the body ignored a \
          SQL error, or ran COMMIT or ROLLBACK itself. Return SQL errors with `?`, or run a statement that \
          may fail inside `tx.begin()`",
