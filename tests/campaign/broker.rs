@@ -32,6 +32,7 @@ pub struct History {
     pub refusals: BTreeMap<Refusal, usize>,
 }
 
+#[derive(Debug)]
 pub struct Sent {
     pub message: usize,
     pub in_batch: bool,
@@ -53,13 +54,12 @@ impl Broker {
         }
     }
 
-    /// One delivery or a batch, so that about half of all deliveries are of each sort.
-    pub fn next_job(&mut self) -> Option<Vec<Delivery>> {
+    /// A batch, with a chance of `batch_percent`, or else one delivery.
+    pub fn next_job(&mut self, batch_percent: u8) -> Option<Vec<Delivery>> {
         while self.producing && self.ready.len() < LARGEST_BATCH + DISORDER {
             self.produce();
         }
-        let is_batch = self.network.usize(..=LARGEST_BATCH / 2) == 0;
-        let size = if is_batch {
+        let size = if self.network.u8(..100) < batch_percent {
             self.network.usize(2..=LARGEST_BATCH)
         } else {
             1

@@ -82,6 +82,23 @@ pub enum Violation {
     Unexpected(String),
 }
 
+impl Violation {
+    pub fn with_evidence(&self, history: &History, books: &Books) -> String {
+        let (Self::Lost(id)
+        | Self::Doubled(id)
+        | Self::AckedEarly(id)
+        | Self::WrongOutcome(id)
+        | Self::WrongCharges(id)) = self
+        else {
+            return format!("{self:?}");
+        };
+        let deliveries = history.deliveries.iter().enumerate();
+        let deliveries: Vec<_> = deliveries.filter(|(_, sent)| sent.message == *id).collect();
+        let (message, kept) = (history.messages[*id], books.effects.get(id));
+        format!("{self:?}: {message:?} has the effects of {kept:?} after {deliveries:?}")
+    }
+}
+
 pub fn check(history: &History, books: &Books) -> Vec<Violation> {
     let mut deliveries = vec![Vec::new(); history.messages.len()];
     for (number, sent) in history.deliveries.iter().enumerate() {
@@ -143,14 +160,18 @@ fn check_message(
         &[effect] => effect,
         _ => return Some(Violation::Doubled(id)),
     };
+    let Some((_, maker)) = deliveries.iter().find(|&&(number, _)| number == effect) else {
+        return Some(Violation::Invented(id));
+    };
+    // If the reply to a group's commit is lost, its calls run again and meet their own claims.
+    let may_repeat_itself = maker.in_batch;
     let is_true = |(number, (ack, _))| match ack {
         Ack::Applied { .. } => number == effect || kind == Kind::Mark,
-        Ack::Duplicate => number != effect && kind != Kind::Mark,
-        Ack::Stale => number != effect && is_superseded,
+        _ if number == effect && !may_repeat_itself => false,
+        Ack::Duplicate => kind != Kind::Mark,
+        Ack::Stale => is_superseded,
     };
-    if deliveries.iter().all(|&(number, _)| number != effect) {
-        Some(Violation::Invented(id))
-    } else if acks().any(|(_, (_, sent_by_then))| sent_by_then <= effect) {
+    if acks().any(|(_, (_, sent_by_then))| sent_by_then <= effect) {
         Some(Violation::AckedEarly(id))
     } else if !acks().all(is_true) {
         Some(Violation::WrongOutcome(id))

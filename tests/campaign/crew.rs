@@ -24,6 +24,7 @@ const JOBS: usize = 4;
 /// The place of one worker, which outlasts its processes.
 pub struct Seat {
     posting: Posting,
+    batch_percent: u8,
     /// Between this worker and the server, if there is one.
     pub proxy: Option<Proxy>,
     /// Whether the process has acked something, and so is past its start-up.
@@ -33,7 +34,12 @@ pub struct Seat {
 }
 
 impl Seat {
-    pub fn new<DB: TestBackend>(db: &TestDb<DB>, stripe: &str, design: Design) -> Self {
+    pub fn new<DB: TestBackend>(
+        db: &TestDb<DB>,
+        stripe: &str,
+        design: Design,
+        batch_percent: u8,
+    ) -> Self {
         let proxy = (DB::DIALECT != Dialect::Sqlite).then(|| Proxy::start(db.url()));
         let url = proxy.as_ref().map_or(db.url(), Proxy::url).to_owned();
         Self {
@@ -42,6 +48,7 @@ impl Seat {
                 stripe: stripe.to_owned(),
                 design,
             },
+            batch_percent,
             proxy,
             is_up: Cell::default(),
             to_kill: Cell::default(),
@@ -81,7 +88,7 @@ impl Seat {
         let mut last_ack = Instant::now();
         while !broker.borrow().is_drained() {
             while jobs < JOBS {
-                let Some(job) = broker.borrow_mut().next_job() else {
+                let Some(job) = broker.borrow_mut().next_job(self.batch_percent) else {
                     break;
                 };
                 jobs += 1;

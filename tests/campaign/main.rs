@@ -41,11 +41,7 @@ async fn nothing_is_lost_or_doubled<DB: TestBackend>(db: &TestDb<DB>) {
         faults: setting("CAMPAIGN_FAULTS", faults::deck::<DB>().len()),
     };
     let violations = campaign(db, plan).await;
-    assert!(
-        violations.is_empty(),
-        "{plan:?}: {:#?}",
-        &violations[..violations.len().min(20)]
-    );
+    assert_eq!(violations.len(), 0, "violations");
 }
 
 async fn nothing_is_lost_or_doubled_through_a_database_crash<DB: TestBackend>(db: &TestDb<DB>) {
@@ -99,21 +95,22 @@ fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
 }
 
 async fn campaign<DB: TestBackend>(db: &TestDb<DB>, plan: Plan) -> Vec<Violation> {
-    const WORKERS: usize = 3;
+    // One worker gets only batches, or faults would seldom strike the commit of a group.
+    const BATCH_PERCENT_BY_WORKER: [u8; 3] = [0, 4, 100];
 
     let started = Instant::now();
     db.run(&handlers::schema::<DB>()).await;
     let stripe = FakeStripe::start().await;
     let broker = RefCell::new(Broker::new(plan));
-    let seats: Vec<_> = (0..WORKERS)
-        .map(|_| Seat::new(db, stripe.url(), plan.design))
-        .collect();
+    let seats =
+        BATCH_PERCENT_BY_WORKER.map(|percent| Seat::new(db, stripe.url(), plan.design, percent));
 
     let working = join_all(seats.iter().map(|seat| seat.work(&broker)));
     let (_, struck) = tokio::join!(working, faults::inject::<DB>(plan, &broker, &seats));
 
     let history = broker.into_inner().into_history();
-    let violations = checker::check(&history, &Books::read(db, &stripe).await);
+    let books = Books::read(db, &stripe).await;
+    let violations = checker::check(&history, &books);
     println!(
         "\n{} {plan:?}, {:.0?}\n{history}",
         DB::NAME,
@@ -123,5 +120,8 @@ async fn campaign<DB: TestBackend>(db: &TestDb<DB>, plan: Plan) -> Vec<Violation
         println!("{count:>9} fault: {fault}");
     }
     println!("{:>9} violations", violations.len());
+    for violation in violations.iter().take(5) {
+        println!("{}", violation.with_evidence(&history, &books));
+    }
     violations
 }
