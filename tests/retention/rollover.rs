@@ -175,7 +175,7 @@ async fn copies_race_three_pruners_through_many_days(db: &TestDb<Postgres>) {
                 .batch(&ids, |slot, id| Keeps::Forever.deliver(slot, id))
                 .await;
             let filler: Vec<_> = (0..4).map(|_| random.u64(..)).collect();
-            results.extend(store.batch(filler, |slot, id| passes(slot, id)).await);
+            results.extend(store.batch(filler, passes).await);
             for error in results.into_iter().filter_map(Result::err) {
                 assert_eq!(ErrorKind::of(&*error), Some(ErrorKind::Busy), "{error}");
             }
@@ -223,9 +223,7 @@ async fn deposit(_: &mut Tx<Postgres>, event: &Deposit) -> Result<()> {
 
 async fn deposit_all(store: &Store<Postgres>, deposits: [(u8, u8); 2]) -> Vec<Option<Outcome<()>>> {
     let deposits = deposits.map(|(id, amount)| Deposit { id, amount });
-    let results = store
-        .batch(&deposits, |slot, event| deposit(slot, event))
-        .await;
+    let results = store.batch(&deposits, deposit).await;
     results.into_iter().map(Result::ok).collect()
 }
 

@@ -11,12 +11,13 @@ CREATE TABLE idem_handlers (
     key_paths      text    NOT NULL
 );
 
+-- By default a fifth of the rows would be dead before pruning's space was used again.
 CREATE TABLE idem_claims (
     digest      uuid    PRIMARY KEY,
     handler     integer NOT NULL,
     claimed_at  integer NOT NULL,
     fingerprint bigint
-);
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
 
 CREATE TABLE idem_versions (
     entity        uuid   PRIMARY KEY,
