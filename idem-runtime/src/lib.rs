@@ -59,6 +59,7 @@
     allow(dead_code)
 )]
 
+pub mod admin;
 mod backend;
 mod batch;
 mod call;
