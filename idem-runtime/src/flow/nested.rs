@@ -44,7 +44,12 @@ impl<'a, DB: Backend> Nested<'a, DB> {
         nested.tx.lease.begin_savepoint().await?;
         let verdicts = guard::judge(&mut nested.tx.lease, &[&message], wait).await;
         let skipped = match verdicts.and_then(|mut verdicts| verdicts.remove(0)) {
-            Ok(Outcome::Applied(())) => return Ok(Outcome::Applied(nested)),
+            Ok(Outcome::Applied(())) => {
+                match nested.tx.ambient.admit_nested(&mut nested.tx.lease).await {
+                    Ok(()) => return Ok(Outcome::Applied(nested)),
+                    Err(error) => Err(error),
+                }
+            }
             Ok(Outcome::Duplicate) => Ok(Outcome::Duplicate),
             Ok(Outcome::Stale) => Ok(Outcome::Stale),
             Err(error) => Err(error),

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::attempt::{Attempt, OpenAttempt, Use};
+use crate::backend::Session;
 use crate::call::{self, Identity, Quoted};
-use crate::{Error, ErrorKind, OutboundKey, Step, key};
+use crate::{Backend, Error, ErrorKind, OutboundKey, Step, key};
 
 tokio::task_local! {
     static CURRENT: Ambient;
@@ -44,8 +45,8 @@ impl Ambient {
     ///
     /// As for `Tx::outbound_key`, and once the handler has returned.
     pub async fn outbound_key(&self, step: impl Step) -> Result<OutboundKey, Error> {
-        let key = self.take_once(&step)?;
-        self.0.attempt.recorded().await;
+        let key = self.take_once(&step, None)?;
+        self.0.attempt.recorded().await?;
         Ok(key)
     }
 
@@ -88,12 +89,29 @@ impl Ambient {
         self.0.attempt.show_to_probe(key, origin);
     }
 
-    pub(crate) fn take_once(&self, step: &impl Step) -> Result<OutboundKey, Error> {
-        self.take(step, Use::Spent)
+    /// Readies a nested handler, whose guard has let it run, to call out.
+    pub(crate) async fn admit_nested<DB: Backend>(
+        &self,
+        session: &mut Session<DB>,
+    ) -> Result<(), Error> {
+        self.0.attempt.admit_nested(&self.0.message, session).await
     }
 
-    /// Derives the key of `step` and puts it to `purpose`.
-    pub(super) fn take(&self, step: &impl Step, purpose: Use) -> Result<OutboundKey, Error> {
+    pub(crate) fn take_once(
+        &self,
+        step: &impl Step,
+        given: Option<OutboundKey>,
+    ) -> Result<OutboundKey, Error> {
+        self.take(step, given, Use::Spent)
+    }
+
+    /// Derives the key of `step` and puts it to `purpose`. A `given` key is sent in its place.
+    pub(super) fn take(
+        &self,
+        step: &impl Step,
+        given: Option<OutboundKey>,
+        purpose: Use,
+    ) -> Result<OutboundKey, Error> {
         let (message, name) = (&self.0.message, self.handler());
         let Some(step) = step
             .parts()
@@ -108,10 +126,11 @@ impl Ambient {
             return Err(Error::new(ErrorKind::InvalidKey, message));
         };
         let key = OutboundKey(key::outbound(message.digest, &message.version, &step).to_string());
-        if self.0.attempt.take(&key, purpose, message.handler)? {
+        let sent = given.unwrap_or_else(|| key.clone());
+        if self.0.attempt.take(&key, &sent, purpose, message)? {
             #[cfg(feature = "testing")]
             self.show_to_probe(key.as_str(), format_args!("step {}", Quoted(&step)));
-            return Ok(key);
+            return Ok(sent);
         }
         let message = format!(
             "`{name}` used the outbound step {} twice for one message, so the provider would replay the first \

@@ -3,17 +3,22 @@
 //! A provider remembers a key for a limited time. If a run calls out and then fails, and the
 //! message returns after that time, the same key would charge again. So a run is written down
 //! before it calls out, and a key is refused once the message's oldest run is too old.
+//!
+//! A nested handler's keys derive from its own message, which may return under any caller or none,
+//! so that message has a record too.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
+use futures_util::future::BoxFuture;
 
-use super::attempt_log::{AttemptLog, Entry};
+use super::attempt_log::{self, AttemptLog};
+use super::late;
+use super::record::{self, Record};
+use crate::backend::Session;
 use crate::call::Identity;
-use crate::handler::Handler;
+use crate::key::Digest;
 use crate::lease::in_background;
 use crate::{Backend, Error, ErrorKind, OutboundKey, Store};
 
@@ -49,24 +54,14 @@ pub(super) struct Attempt {
 }
 
 struct Progress {
-    record: Record,
+    phase: Phase,
+    /// By digest and version. Empty while no handler in the run is known to call out.
+    records: HashMap<(Digest, Vec<u8>), Record>,
     keys: HashMap<OutboundKey, Use>,
 }
 
-enum Record {
-    /// The handler is not known to call out.
-    None,
-    /// Committed before the transaction began. At `read_at`, the oldest run was `age` old.
-    Before {
-        entry: Entry,
-        age: Duration,
-        read_at: Instant,
-    },
-    /// The handler turned out to call out, and the record is on its way beside the transaction.
-    Beside {
-        entry: Entry,
-        written: Shared<BoxFuture<'static, ()>>,
-    },
+enum Phase {
+    Alone,
     /// The run shares a group's transaction, where no call may be made.
     Grouped {
         refused_a_key: bool,
@@ -74,42 +69,43 @@ enum Record {
     Closed,
 }
 
+impl Progress {
+    fn record_of(&mut self, message: &Arc<Identity>) -> &mut Record {
+        let id = (message.digest, message.version.sortable());
+        let records = self.records.entry(id);
+        records.or_insert_with(|| Record::new(message))
+    }
+}
+
 impl Attempt {
     fn progress(&self) -> MutexGuard<'_, Progress> {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Notes that `taker`, this handler or one nested in it, takes a key. False if it is in use.
+    /// Notes that `taker`, this run's message or one nested in it, takes `key`, for which the
+    /// provider will see `sent`. False if the key is in use.
     pub(super) fn take(
         &self,
         key: &OutboundKey,
+        sent: &OutboundKey,
         purpose: Use,
-        taker: &Handler,
+        taker: &Arc<Identity>,
     ) -> Result<bool, Error> {
         let mut progress = self.progress();
-        match &mut progress.record {
-            Record::Before { age, read_at, .. }
-                if *age + read_at.elapsed() >= taker.outbound_window() =>
-            {
-                return Err(self.too_late(key, taker));
-            }
-            Record::Before { .. } | Record::Beside { .. } => {}
-            Record::None => progress.record = self.record_beside(),
-            Record::Grouped { refused_a_key } => {
-                *refused_a_key = true;
-                self.message.registered.calls_out.discovered();
-                return Err(Error::new(
-                    ErrorKind::Busy,
-                    "a handler that calls out runs again outside its group",
-                ));
-            }
-            Record::Closed => {
-                let message = format!(
-                    "an outbound key was asked for after `{}` returned; await the call in its body",
-                    taker.name
-                );
-                return Err(Error::new(ErrorKind::Misuse, message));
-            }
+        self.require_alone(&mut progress.phase, taker)?;
+
+        // The outermost record counts too: a killed run may not have written a nested one.
+        let mut concerned = vec![&self.message, taker];
+        concerned.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        let window = taker.handler.outbound_window();
+        let mut overdue = concerned.clone();
+        overdue.retain(|message| progress.record_of(message).is_older_than(window));
+        if !overdue.is_empty() {
+            return Err(late::refusal(taker, sent, &overdue));
+        }
+
+        for message in concerned {
+            progress.record_of(message).take_key(&self.log);
         }
         let free = progress
             .keys
@@ -121,21 +117,65 @@ impl Attempt {
         Ok(free)
     }
 
+    fn require_alone(&self, phase: &mut Phase, taker: &Identity) -> Result<(), Error> {
+        match phase {
+            Phase::Alone => Ok(()),
+            Phase::Grouped { refused_a_key } => {
+                *refused_a_key = true;
+                self.message.registered.calls_out.discovered();
+                let message = "a handler that calls out runs again outside its group";
+                Err(Error::new(ErrorKind::Busy, message))
+            }
+            Phase::Closed => {
+                let message = format!(
+                    "an outbound key was asked for after `{}` returned; await the call in its body",
+                    taker.handler.name
+                );
+                Err(Error::new(ErrorKind::Misuse, message))
+            }
+        }
+    }
+
     #[cfg(feature = "reqwest")]
     pub(super) fn update(&self, key: OutboundKey, purpose: Use) {
         self.progress().keys.insert(key, purpose);
     }
 
+    /// Before the body of a nested handler that calls out, learns when its message was first tried.
+    pub(super) async fn admit_nested<DB: Backend>(
+        &self,
+        message: &Arc<Identity>,
+        session: &mut Session<DB>,
+    ) -> Result<(), Error> {
+        if !matches!(self.progress().phase, Phase::Alone) {
+            return Ok(());
+        }
+        let calls_out = &message.registered.calls_out;
+        if let Some(question) = calls_out.question(message) {
+            calls_out.answer(&session.run(question).await?);
+        }
+        if !calls_out.is_known() {
+            return Ok(());
+        }
+        let age = attempt_log::age(message, session).await?;
+        self.progress().record_of(message).learn(age);
+        self.progress()
+            .record_of(&self.message)
+            .write_beside(&self.log);
+        self.recorded().await
+    }
+
     /// Gives a record that is on its way the chance to commit before the call is made. The wait is
     /// limited, because the run itself may hold the connection that the record needs.
-    pub(super) async fn recorded(&self) {
-        let written = match &self.progress().record {
-            Record::Beside { written, .. } if self.log.writes_beside_a_transaction() => {
-                written.clone()
-            }
-            _ => return,
-        };
-        let _ = tokio::time::timeout(Duration::from_secs(1), written).await;
+    pub(super) async fn recorded(&self) -> Result<(), Error> {
+        if !self.log.writes_beside_a_transaction() {
+            return Ok(());
+        }
+        let written = self.progress().record_of(&self.message).write(&self.log);
+        match tokio::time::timeout(Duration::from_secs(1), written).await {
+            Ok(written) => written.map(drop),
+            Err(_) => Ok(()),
+        }
     }
 
     #[cfg(feature = "testing")]
@@ -145,53 +185,16 @@ impl Attempt {
         }
     }
 
-    fn record_beside(&self) -> Record {
-        self.message.registered.calls_out.discovered();
-        let entry = Entry::new(&self.message);
-        let written = Arc::clone(&self.log)
-            .record(entry.clone())
-            .map(|age| warn_if_failed(age.map(drop)))
-            .boxed()
-            .shared();
-        in_background(written.clone());
-        Record::Beside { entry, written }
-    }
-
-    fn too_late(&self, key: &OutboundKey, taker: &Handler) -> Error {
-        let message = format!(
-            "`{name}` first tried {message} more than {window} ago without finishing. The provider may have \
-             forgotten outbound key {key} and would repeat the call, so none was made. Look for that key at the \
-             provider and reconcile, then let the message through with `idem release {name} KEY`",
-            name = self.message.handler.name,
-            message = self.message,
-            window = humantime::format_duration(taker.outbound_window()),
-        );
-        Error::new(ErrorKind::LateRedelivery, message)
-    }
-
     /// Ends the run, and returns what is left to do in the log.
     fn close(&self, resolved: bool) -> Option<BoxFuture<'static, ()>> {
         let mut progress = self.progress();
-        let took_a_key = !progress.keys.is_empty();
-        let (entry, written) = match std::mem::replace(&mut progress.record, Record::Closed) {
-            Record::Before { entry, .. } => (entry, None),
-            Record::Beside { entry, written } => (entry, Some(written)),
-            Record::None | Record::Grouped { .. } | Record::Closed => return None,
-        };
+        progress.phase = Phase::Closed;
+        if progress.records.is_empty() {
+            return None;
+        }
+        let records = progress.records.drain().map(|(_, record)| record).collect();
         let log = Arc::clone(&self.log);
-        Some(Box::pin(async move {
-            if let Some(written) = written {
-                written.await;
-            }
-            warn_if_failed(log.conclude(entry, resolved, took_a_key).await);
-        }))
-    }
-}
-
-/// The message's own fate is settled, so a failure here must not change it.
-fn warn_if_failed(written: Result<(), Error>) {
-    if let Err(error) = written {
-        tracing::warn!(%error, "could not update the record of an outbound attempt");
+        Some(Box::pin(record::conclude(log, records, resolved)))
     }
 }
 
@@ -199,41 +202,33 @@ fn warn_if_failed(written: Result<(), Error>) {
 pub(crate) struct OpenAttempt(Arc<Attempt>);
 
 impl OpenAttempt {
+    /// If the handler is known to call out, commits its record before its transaction begins.
     pub(crate) async fn alone<DB: Backend>(
         store: &Store<DB>,
         message: &Arc<Identity>,
     ) -> Result<Self, Error> {
-        let attempt = Self::new(store, message, Record::None);
-        if message
-            .registered
-            .calls_out
-            .check(message, &store.leases)
-            .await?
-        {
-            let (entry, read_at) = (Entry::new(message), Instant::now());
-            let age = Arc::clone(&attempt.0.log).record(entry.clone()).await?;
-            attempt.0.progress().record = Record::Before {
-                entry,
-                age,
-                read_at,
-            };
+        let attempt = Self::new(store, message, Phase::Alone);
+        let calls_out = &message.registered.calls_out;
+        if let Some(question) = calls_out.question(message) {
+            calls_out.answer(&store.leases.read(question).await?);
+        }
+        if calls_out.is_known() {
+            let log = &attempt.0.log;
+            let written = attempt.0.progress().record_of(message).write(log);
+            written.await?;
         }
         Ok(attempt)
     }
 
     pub(crate) fn grouped<DB: Backend>(store: &Store<DB>, message: &Arc<Identity>) -> Self {
-        Self::new(
-            store,
-            message,
-            Record::Grouped {
-                refused_a_key: false,
-            },
-        )
+        let refused_a_key = false;
+        Self::new(store, message, Phase::Grouped { refused_a_key })
     }
 
-    fn new<DB: Backend>(store: &Store<DB>, message: &Arc<Identity>, record: Record) -> Self {
+    fn new<DB: Backend>(store: &Store<DB>, message: &Arc<Identity>, phase: Phase) -> Self {
         let progress = Mutex::new(Progress {
-            record,
+            phase,
+            records: HashMap::new(),
             keys: HashMap::new(),
         });
         Self(Arc::new(Attempt {
@@ -251,8 +246,8 @@ impl OpenAttempt {
 
     pub(crate) fn was_refused_a_key(&self) -> bool {
         matches!(
-            self.0.progress().record,
-            Record::Grouped {
+            self.0.progress().phase,
+            Phase::Grouped {
                 refused_a_key: true
             }
         )

@@ -128,7 +128,8 @@ impl Middleware for IdempotencyKeys {
             &self.header,
             value.map_err(reqwest_middleware::Error::middleware)?,
         );
-        sending.ambient.attempt().recorded().await;
+        let recorded = sending.ambient.attempt().recorded().await;
+        recorded.map_err(reqwest_middleware::Error::middleware)?;
         let response = next.run(request, extensions).await?;
         if !response.status().is_client_error() && !response.status().is_server_error() {
             sending.ends_as = Use::Spent;
@@ -162,7 +163,7 @@ impl Sending {
             .chain_update(body.unwrap_or_default())
             .finalize()
             .into();
-        let key = ambient.take(step, Use::Sending(content))?;
+        let key = ambient.take(step, None, Use::Sending(content))?;
         // A streamed body cannot be compared with the next one.
         let ends_as = if body.is_some() {
             Use::Failed(content)

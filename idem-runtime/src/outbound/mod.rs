@@ -3,8 +3,10 @@
 mod ambient;
 mod attempt;
 mod attempt_log;
+mod late;
 #[cfg(feature = "reqwest")]
 pub mod middleware;
+mod record;
 mod step;
 
 use std::fmt;

@@ -50,7 +50,7 @@ impl<DB: Backend> Tx<DB> {
     /// If this run already took the step, if a part of it is blank, or if the message was first
     /// tried longer ago than the handler's `outbound_window`. Make no call then.
     pub fn outbound_key(&self, step: impl Step) -> Result<OutboundKey, Error> {
-        self.ambient.take_once(&step)
+        self.ambient.take_once(&step, None)
     }
 
     /// Like [`outbound_key`](Self::outbound_key), but the key is `id` itself, for services that
@@ -68,7 +68,7 @@ impl<DB: Backend> Tx<DB> {
         #[cfg(feature = "testing")]
         self.ambient
             .show_to_probe(key.as_str(), format_args!("`outbound_key_as`"));
-        self.ambient.take_once(&step).map(|_| key)
+        self.ambient.take_once(&step, Some(key))
     }
 
     /// Refuses a transaction that the body did not leave as it found it, at `depth`.
