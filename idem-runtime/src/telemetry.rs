@@ -1,6 +1,8 @@
 //! A span for each call and, with the `metrics` feature, its counters and times. Keys are never
 //! recorded: they are users' data, and as labels they would grow without limit.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use tracing::{Span, field};
 
 use crate::handler::Handler;
@@ -8,6 +10,7 @@ use crate::{Error, Outcome};
 
 pub(crate) struct Observation {
     span: Span,
+    has_outcome: AtomicBool,
     #[cfg(feature = "metrics")]
     handler: &'static str,
     #[cfg(feature = "metrics")]
@@ -24,6 +27,7 @@ impl Observation {
                 strategy,
                 outcome = field::Empty
             ),
+            has_outcome: AtomicBool::new(false),
             #[cfg(feature = "metrics")]
             handler: handler.name,
             #[cfg(feature = "metrics")]
@@ -58,9 +62,19 @@ impl Observation {
     }
 
     fn record(&self, outcome: &'static str) {
+        self.has_outcome.store(true, Relaxed);
         self.span.record("outcome", outcome);
         #[cfg(feature = "metrics")]
         metrics::counter!("idem_outcomes_total", "handler" => self.handler, "outcome" => outcome)
             .increment(1);
+    }
+}
+
+/// A call that was cancelled, panicked, or was rolled back with its group to run again alone.
+impl Drop for Observation {
+    fn drop(&mut self) {
+        if !*self.has_outcome.get_mut() {
+            self.record("abandoned");
+        }
     }
 }

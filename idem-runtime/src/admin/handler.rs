@@ -26,7 +26,7 @@ use crate::{Backend, Error, ErrorKind, OutboundKey, Store};
 pub struct StoredHandler<'a, DB: Backend> {
     store: &'a Store<DB>,
     record: Record,
-    key_paths: String,
+    key_fields: Vec<String>,
 }
 
 /// Where an entity of a `versioned` handler stands.
@@ -51,10 +51,12 @@ impl<DB: Backend> Store<DB> {
             let record = records.swap_remove(index);
             let select = Sql::new("SELECT key_paths FROM idem_handlers WHERE id = ?");
             let reply = self.leases.read(select.bind(record.id)).await?;
+            let paths: String = reply.row()?.get(0)?;
+            let field = |path| if path == "_" { "id" } else { path }.to_owned();
             return Ok(StoredHandler {
                 store: self,
                 record,
-                key_paths: reply.row()?.get(0)?,
+                key_fields: paths.split(", ").map(field).collect(),
             });
         }
         let message = format!(
@@ -74,10 +76,10 @@ impl<DB: Backend> StoredHandler<'_, DB> {
         &self.record.strategy
     }
 
-    /// The paths in its `key` option.
+    /// The paths in its `key` option. A parameter that is itself the key is called `id`.
     #[must_use]
-    pub fn key_fields(&self) -> Vec<&str> {
-        self.key_paths.split(',').map(str::trim).collect()
+    pub fn key_fields(&self) -> &[String] {
+        &self.key_fields
     }
 
     /// Whether it is known to make outbound calls.
@@ -88,12 +90,12 @@ impl<DB: Backend> StoredHandler<'_, DB> {
 
     /// The digest that stands for a message in idem's tables.
     pub fn message_id(&self, key: &[impl AsRef<str>]) -> Result<Uuid, Error> {
-        let parts = self.key_paths.split(',').count();
+        let parts = self.key_fields.len();
         if key.len() != parts {
             let message = format!(
                 "the key of {:?} is `{}`, so it takes {parts} value(s), not {}",
                 self.record.name,
-                self.key_paths,
+                self.key_fields.join(", "),
                 key.len()
             );
             return Err(Error::new(ErrorKind::InvalidKey, message));

@@ -7,7 +7,7 @@ use super::sample::{Counting, Slice};
 use crate::backend::Sql;
 use crate::handler::Strategy;
 use crate::registry::Record;
-use crate::{Backend, Error, Store, key};
+use crate::{Backend, Error, Layout, Store, key};
 
 /// Every handler that the database knows, with its rows in all scopes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ pub struct HandlerStatus {
     pub claims: u64,
     /// When the oldest was made.
     pub oldest_claim: Option<SystemTime>,
-    /// How many are past their retention, and wait to be pruned.
+    /// How many are past their retention, and past the time that a partition may take to go.
     pub overdue: u64,
     /// How many entities its stream has.
     pub entities: u64,
@@ -69,9 +69,14 @@ impl<DB: Backend> Store<DB> {
         handlers: &mut [HandlerStatus],
         counting: Counting,
     ) -> Result<bool, Error> {
+        // Around a rollover a claim is in two partitions, and it stays until its partition goes.
+        let (distinct, grace) = match self.layout().await? {
+            Layout::Flat => ("", ""),
+            Layout::Partitioned => ("DISTINCT", "+ h.retention_secs / 7 + 2 * 86400"),
+        };
         let count = format!(
-            "SELECT h.name, count(*), min(c.claimed_at), \
-             count(CASE WHEN {} - c.claimed_at > h.retention_secs THEN 1 END) \
+            "SELECT h.name, count({distinct} c.digest), min(c.claimed_at), count({distinct} CASE \
+             WHEN (SELECT {}) - c.claimed_at - h.retention_secs > 0 {grace} THEN c.digest END) \
              FROM idem_claims c JOIN idem_handlers h ON h.id = c.handler \
              WHERE c.digest BETWEEN ? AND ? GROUP BY h.id, h.name",
             DB::CLAIM_CLOCK

@@ -120,22 +120,30 @@ impl Middleware for IdempotencyKeys {
             return next.run(request, extensions).await;
         };
 
-        let mut sending =
-            Sending::start(&request, &step).map_err(reqwest_middleware::Error::middleware)?;
+        let mut sending = Sending::start(&request, &step).map_err(unsent)?;
         let quote = if self.quoted { "\"" } else { "" };
         let value = HeaderValue::try_from(format!("{quote}{}{quote}", sending.key));
         request.headers_mut().insert(
             &self.header,
             value.map_err(reqwest_middleware::Error::middleware)?,
         );
-        let recorded = sending.ambient.attempt().recorded().await;
-        recorded.map_err(reqwest_middleware::Error::middleware)?;
+        sending.ambient.attempt().recorded().await.map_err(unsent)?;
         let response = next.run(request, extensions).await?;
         if !response.status().is_client_error() && !response.status().is_server_error() {
             sending.ends_as = Use::Spent;
         }
         Ok(response)
     }
+}
+
+/// `reqwest_middleware::Error` leaves the error that it holds out of its chain of sources, where
+/// [`ErrorKind::of`] looks. So it gets one that has idem's as its source.
+fn unsent(refusal: Error) -> reqwest_middleware::Error {
+    #[derive(Debug, thiserror::Error)]
+    #[error("idem did not send the request")]
+    struct Unsent(#[source] Error);
+
+    reqwest_middleware::Error::middleware(Unsent(refusal))
 }
 
 /// A request in flight. However it ends, even by being dropped, its step learns of it.
