@@ -21,3 +21,6 @@ mod testing {}
 
 #[doc = include_str!("../docs/batches.md")]
 mod batches {}
+
+#[doc = include_str!("../docs/migrating.md")]
+mod migrating {}

@@ -1,0 +1,252 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use idem_runtime::{Backend, Layout, Store};
+use sqlx::types::Uuid;
+
+use crate::database::Database;
+use crate::id_file;
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  Done
+  1  Failed
+  2  The command line is wrong
+  3  A message, claim, attempt or dead letter was not found
+  4  Not confirmed, so nothing was changed";
+
+/// Inspect, prune and repair an idem store.
+#[derive(Parser)]
+#[command(name = "idem", version, after_help = EXIT_CODES)]
+pub struct Cli {
+    /// The database: a postgres, mysql or sqlite URL
+    #[arg(
+        long,
+        env = "DATABASE_URL",
+        hide_env_values = true,
+        global = true,
+        value_name = "URL"
+    )]
+    #[arg(help_heading = "Global options")]
+    pub database_url: Option<String>,
+    /// Print the result as JSON
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+    /// Do not ask before a change that could repeat an effect or lose a message
+    #[arg(long, short, global = true, help_heading = "Global options")]
+    pub yes: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    OnStore(StoreCommand),
+    /// Print the SQL that creates idem's tables
+    Schema {
+        /// Whose SQL [default: that of the database URL]
+        database: Option<Database>,
+        #[command(flatten)]
+        layout: LayoutChoice,
+    },
+    /// Estimate the storage that claims will take
+    Size {
+        /// New messages a second, on average
+        #[arg(long)]
+        rate: f64,
+        /// The handler's retention, such as 7d
+        #[arg(long, value_parser = humantime::parse_duration)]
+        retention: Duration,
+    },
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum StoreCommand {
+    /// Create or upgrade idem's tables
+    Migrate(LayoutChoice),
+    /// Show each handler's claims and unresolved attempts, and the dead letters
+    Status {
+        /// Count every row of a large table, instead of estimating from a sample
+        #[arg(long)]
+        exact: bool,
+    },
+    /// Show whether a message was processed, and its outbound keys
+    Lookup(Lookup),
+    /// Remove the claims that are past their retention
+    Prune {
+        /// Only count them
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Remove a message's claim, so that its next delivery applies again
+    Forget(Messages),
+    /// Remove a stream's versions, so that a projection can be rebuilt
+    Reset(Reset),
+    /// List the messages that may have called out and never committed
+    Attempts {
+        /// How many, oldest first
+        #[arg(long, default_value_t = 50)]
+        limit: u32,
+    },
+    /// Let a late redelivery make its outbound calls again
+    Release(Release),
+    /// Mark ids from another dedup table as processed
+    Import(Import),
+    /// List, show, retry or drop dead letters
+    #[command(subcommand)]
+    Dead(Dead),
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct LayoutChoice {
+    /// Keep claims in day partitions (PostgreSQL, and only when the tables are created)
+    #[arg(long)]
+    pub partitioned: bool,
+}
+
+impl LayoutChoice {
+    pub fn layout(self) -> Layout {
+        if self.partitioned {
+            Layout::Partitioned
+        } else {
+            Layout::Flat
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Scope {
+    /// The name given to `Store::scoped`; repeat it for nested scopes, outermost first
+    #[arg(long, value_name = "NAME")]
+    scope: Vec<String>,
+}
+
+impl Scope {
+    pub fn of<DB: Backend>(&self, store: &Store<DB>) -> Store<DB> {
+        let names = self.scope.iter();
+        names.fold(store.clone(), |store, name| store.scoped(name))
+    }
+
+    /// Ends a sentence about something in this scope.
+    pub fn suffix(&self) -> String {
+        match &*self.scope {
+            [] => String::new(),
+            names => format!(" in scope {}", crate::text::quoted(names)),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Messages {
+    /// The handler's name, as `status` shows it
+    pub handler: String,
+    /// The message's key: a value for each field of the handler's `key`. More values name more messages
+    #[arg(required = true, allow_negative_numbers = true)]
+    pub key: Vec<String>,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Args)]
+pub struct Lookup {
+    #[command(flatten)]
+    pub messages: Messages,
+    /// Also show this step's outbound key: a label, a tuple's parts, or the middleware's method and path
+    #[arg(long, num_args = 1.., value_name = "PART", allow_negative_numbers = true)]
+    pub step: Vec<String>,
+    /// For a versioned handler, the message's entity [default: its key]
+    #[arg(long, num_args = 1.., value_name = "PART", allow_negative_numbers = true)]
+    pub entity: Vec<String>,
+    /// For a versioned handler, the message's version, such as 7 or 7,120,0
+    #[arg(long, allow_negative_numbers = true)]
+    pub version: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Reset {
+    /// The handlers' `stream`, or the name of a versioned handler that has none
+    pub stream: String,
+    #[command(flatten)]
+    pub scope: Scope,
+    /// Reset it in every scope
+    #[arg(long, conflicts_with = "scope")]
+    pub all_scopes: bool,
+}
+
+#[derive(Args)]
+pub struct Release {
+    /// The handler's name, as `status` shows it
+    #[arg(required_unless_present = "id", requires = "key")]
+    pub handler: Option<String>,
+    /// The message's key: a value for each field of the handler's `key`
+    #[arg(allow_negative_numbers = true)]
+    pub key: Vec<String>,
+    /// The message's id, as `attempts` shows it, in place of its handler, key and scope
+    #[arg(long, conflicts_with_all = ["handler", "scope"])]
+    pub id: Option<Uuid>,
+    /// For a versioned handler, the message's version [default: all]
+    #[arg(long, allow_negative_numbers = true)]
+    pub version: Option<String>,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// A handler with the dedup table strategy
+    pub handler: String,
+    /// One id a line, CSV, or psql's output; - for standard input
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub format: id_file::Format,
+    /// Check the file and say what would be imported
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Subcommand)]
+pub enum Dead {
+    /// List dead letters, oldest first
+    List {
+        /// Only this consumer's
+        #[arg(long, value_name = "NAME")]
+        consumer: Option<String>,
+        /// Begin after this one
+        #[arg(long, value_name = "ID")]
+        after: Option<Uuid>,
+        /// How many
+        #[arg(long, default_value_t = 50)]
+        limit: u32,
+    },
+    /// Show one dead letter
+    Show {
+        id: Uuid,
+        /// Include its key, header values and body
+        #[arg(long)]
+        payload: bool,
+        /// Write only its body, byte for byte, to a file or a pipe
+        #[arg(long, conflicts_with = "payload")]
+        raw: bool,
+    },
+    /// Have their consumer run dead letters again
+    Retry {
+        #[arg(required_unless_present = "consumer", value_name = "ID")]
+        ids: Vec<Uuid>,
+        /// All of this consumer's
+        #[arg(long, conflicts_with = "ids", value_name = "NAME")]
+        consumer: Option<String>,
+    },
+    /// Delete dead letters for good
+    Drop {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<Uuid>,
+    },
+}

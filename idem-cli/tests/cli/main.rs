@@ -1,0 +1,12 @@
+//! Runs the real `idem` binary against each database.
+
+mod handlers;
+mod harness;
+
+mod claims;
+mod dead;
+mod files;
+mod late;
+mod migrating;
+mod setup;
+mod status;
