@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 
 use idem_runtime::{Ambient, Outcome, Tx, idempotent};
-use idem_support::database::TestDb;
+use idem_support::database::{TestDb, pool_options};
 use idem_support::database_tests;
+use idem_support::proxy::{Cut, Point, Proxy};
 use idem_support::sql::{TestBackend, record, run};
 
 use crate::script::{Conduct, Message, dedup};
@@ -21,7 +22,7 @@ database_tests!(
     a_hidden_outbound_call_is_made_alone_and_once,
     closures_may_use_the_pool_or_spawn,
 );
-database_tests!(servers: groups_that_lock_rows_in_any_order_all_apply);
+database_tests!(servers: groups_that_lock_rows_in_any_order_all_apply, a_lost_reply_to_the_commit_is_an_error);
 
 fn labels(ids: impl Iterator<Item = u32>) -> Vec<String> {
     let mut labels: Vec<_> = ids.map(|id| format!("Dedup {id}")).collect();
@@ -207,4 +208,19 @@ async fn groups_that_lock_rows_in_any_order_all_apply<DB: TestBackend>(db: &Test
         assert_eq!(result.unwrap(), Outcome::Applied(()));
     }
     assert_eq!(db.int("SELECT sum(total) FROM hot").await, 400);
+}
+
+async fn a_lost_reply_to_the_commit_is_an_error<DB: TestBackend>(db: &TestDb<DB>) {
+    let proxy = Proxy::start(db.url());
+    let store = db
+        .store_on(pool_options(1).connect(proxy.url()).await.unwrap())
+        .await;
+    let messages = [0, 1].map(Message::plain);
+    proxy.cut(Cut::Reply(Point::Word("COMMIT")));
+    let results = store.batch(&messages, dedup).await;
+    assert!(results[0].is_err(), "{results:?}");
+    for result in store.batch(&messages, dedup).await {
+        assert_eq!(result.unwrap(), Outcome::Duplicate);
+    }
+    assert_eq!(db.effects().await, labels(0..2));
 }

@@ -9,7 +9,7 @@ use super::member::Member;
 use crate::call::Identity;
 use crate::flow::{Handback, Turn};
 use crate::guard::{self, Verdict};
-use crate::{Backend, Outcome, Store};
+use crate::{Backend, Error, ErrorKind, Outcome, Store};
 
 /// How long a group's guard waits before its calls go on alone, each with a wait of its own.
 const GUARD_WAIT: Duration = Duration::from_secs(1);
@@ -68,7 +68,7 @@ pub(super) async fn run<DB: Backend, T: Clone, Fut: Future>(
 struct Group<'a, DB: Backend, T, Fut: Future> {
     members: &'a mut [Member<DB, T, Fut>],
     /// The members whose bodies succeeded, each waiting to hear of the commit.
-    waiting: Vec<(usize, oneshot::Sender<()>)>,
+    waiting: Vec<(usize, oneshot::Sender<Result<(), Error>>)>,
     /// The last member that had the transaction.
     lent_to: Option<usize>,
     holding_since: Instant,
@@ -130,12 +130,21 @@ impl<DB: Backend, T: Clone, Fut: Future> Group<'_, DB, T, Fut> {
             }
         }
         self.lent_to = None;
-        lease.commit().await.ok().map(|()| verdicts)
+        let Err(error) = lease.commit().await else {
+            return Some(verdicts);
+        };
+        // It may have committed. Made again, these calls would be duplicates of themselves.
+        if error.kind() == ErrorKind::Unavailable {
+            for (_, committed) in self.waiting.drain(..) {
+                let _ = committed.send(Err(error.clone()));
+            }
+        }
+        None
     }
 
     fn announce(self, verdicts: impl Iterator<Item = (usize, Verdict)>) -> usize {
         for (_, committed) in self.waiting {
-            let _ = committed.send(());
+            let _ = committed.send(Ok(()));
         }
         for (place, verdict) in verdicts {
             if let Some(request) = self.members[place].request.take() {

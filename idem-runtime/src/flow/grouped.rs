@@ -33,7 +33,7 @@ pub(crate) enum Handback<DB: Backend> {
     Done {
         lease: Lease<DB>,
         lent_connection: bool,
-        committed: oneshot::Sender<()>,
+        committed: oneshot::Sender<Result<(), Error>>,
     },
     /// The call will never return. The batch drops it and starts it again, alone.
     Failed,
@@ -101,6 +101,6 @@ impl<DB: Backend> Grouped<DB> {
                 committed,
             })
             .map_err(|_| batch_dropped())?;
-        commit.await.map_err(|_| batch_dropped())
+        commit.await.map_err(|_| batch_dropped())?
     }
 }
