@@ -1,5 +1,6 @@
 //! The stored format is frozen. These tests fail if a change would make old messages look new.
 
+mod stored;
 mod vectors;
 
 use idem_runtime::{Backend, OutboundKey, Store, Tx, idempotent};
@@ -28,6 +29,18 @@ struct Message {
 impl Vector {
     fn all() -> Vec<Self> {
         serde_json::from_str(include_str!("vectors.json")).unwrap()
+    }
+
+    async fn assert_applies_with_its_keys<DB: Backend>(&self, store: &Store<DB>) {
+        let store = self.scoped(store);
+        let keys = [
+            charge(&store, &self.message).await,
+            project(&store, &self.message).await,
+        ];
+        assert_eq!(
+            keys.map(|key| key.unwrap().applied().unwrap().to_string()),
+            self.outbound_keys
+        );
     }
 
     fn scoped<DB: Backend>(&self, store: &Store<DB>) -> Store<DB> {

@@ -4,7 +4,7 @@ use idem_support::database::TestDb;
 use idem_support::database_tests;
 use idem_support::sql::{Dialect, TestBackend};
 
-use crate::{Vector, charge, project};
+use crate::Vector;
 
 database_tests!(digests_and_outbound_keys_match_the_golden_vectors);
 
@@ -27,15 +27,7 @@ async fn digests_and_outbound_keys_match_the_golden_vectors<DB: TestBackend>(db:
     );
 
     for vector in Vector::all() {
-        let store = vector.scoped(&store);
-        let keys = [
-            charge(&store, &vector.message).await,
-            project(&store, &vector.message).await,
-        ];
-        assert_eq!(
-            keys.map(|key| key.unwrap().applied().unwrap().to_string()),
-            vector.outbound_keys
-        );
+        vector.assert_applies_with_its_keys(&store).await;
         assert_eq!(db.run(&claims).await, [vector.claim_row]);
         assert_eq!(db.run(&versions).await, [vector.version_row]);
         db.run("DELETE FROM idem_claims; DELETE FROM idem_versions")
