@@ -2,9 +2,10 @@
 
 use proc_macro2::TokenStream;
 
+use crate::function::Function;
 use crate::model::Handler;
 use crate::options::Options;
-use crate::signature::{Function, Shape};
+use crate::signature::Shape;
 use crate::{checks, expand, fallback};
 
 pub fn idempotent(options: TokenStream, item: &TokenStream) -> TokenStream {

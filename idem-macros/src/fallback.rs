@@ -4,7 +4,8 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Error, FnArg, ReturnType, Token, Type, parse_quote};
 
-use crate::signature::{Function, Shape, bindings, stands_for_tx};
+use crate::function::Function;
+use crate::signature::{Shape, bindings, stands_for_tx};
 use crate::syntax::find_ident;
 
 /// For an item that idem cannot rewrite.

@@ -1,6 +1,6 @@
 //! The `#[idempotent]` attribute and `#[derive(StableKey)]`. Use them through `idem-runtime`.
 //!
-//! The attribute works in stages: `options` and `signature` read what the user wrote, `model` joins
+//! The attribute works in stages: `options`, `function` and `signature` read what the user wrote, `model` joins
 //! them into a handler that is known to make sense, `checks` looks for mistakes in it, and `expand`
 //! writes a few calls into the runtime. After an error, `fallback` keeps the function's callers quiet.
 
@@ -8,6 +8,7 @@ mod attribute;
 mod checks;
 mod expand;
 mod fallback;
+mod function;
 mod model;
 mod options;
 mod path;

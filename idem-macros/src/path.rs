@@ -119,15 +119,12 @@ pub fn dotted(segments: &[Segment]) -> String {
 pub fn parse_list(role: Role, list: &LitStr) -> Result<Vec<Vec<Segment>>> {
     let (text, span) = (list.value(), list.span());
     let text = text.trim();
-    let parts: Vec<_> = text.strip_suffix(',').unwrap_or(text).split(',').collect();
-    if parts.iter().any(|part| part.trim().is_empty()) {
+    let text = text.strip_suffix(',').unwrap_or(text);
+    if text.split(',').any(|part| part.trim().is_empty()) {
         let message = format!("`{}` lacks a field name: {}", role.option(), role.fix());
         return Err(Error::new(span, message));
     }
-    match why_computed(role, text) {
-        Some(message) => Err(Error::new(span, message)),
-        None => Ok(parts.iter().filter_map(|part| parse(part, span)).collect()),
-    }
+    paths(text, span).map_err(|source| Error::new(span, explain(role, text, source)))
 }
 
 fn parse(text: &str, span: Span) -> Option<Vec<Segment>> {
@@ -143,18 +140,24 @@ fn parse(text: &str, span: Span) -> Option<Vec<Segment>> {
 
 /// Why `text` is refused whatever the user assumes, unless it is a list of paths.
 pub fn why_computed(role: Role, text: &str) -> Option<String> {
-    let mut parts = text.strip_suffix(',').unwrap_or(text).split(',');
+    paths(text, Span::call_site())
+        .err()
+        .map(|source| explain(role, text, source))
+}
+
+/// The paths in `text`, or else what it computes, if that can be told.
+fn paths(text: &str, span: Span) -> std::result::Result<Vec<Vec<Segment>>, Option<Source>> {
+    let paths: Option<Vec<_>> = text.split(',').map(|part| parse(part, span)).collect();
+    let paths = paths.ok_or_else(|| source_in_code(text))?;
+    let mut calls = paths.iter().flatten().filter(|segment| segment.is_call);
+    match calls.find_map(|call| Source::of_call(&call.name())) {
+        None => Ok(paths),
+        source => Err(source),
+    }
+}
+
+fn explain(role: Role, text: &str, source: Option<Source>) -> String {
     let (option, harm, fix) = (role.option(), role.harm(), role.fix());
-    let source = parts.try_fold(None, |found, part| {
-        let mut calls = parse(part, Span::call_site())?
-            .into_iter()
-            .filter(|segment| segment.is_call);
-        Some(found.or(calls.find_map(|call| Source::of_call(&call.name()))))
-    });
-    let source = match source {
-        Some(in_accessors) => Some(in_accessors?),
-        None => source_in_code(text),
-    };
     let problem = match source {
         Some(Source::Hash) if role == Role::Key => "is a hash: a copy that the producer serialised anew or gave \
             one more field would be applied again, and of two messages with equal content one would be lost"
@@ -170,7 +173,7 @@ pub fn why_computed(role: Role, text: &str) -> Option<String> {
         }
         None => format!("is not a field of the message, and whenever a computed value changes, {harm}"),
     };
-    Some(format!("this `{option}` {problem}\nhelp: {fix}"))
+    format!("this `{option}` {problem}\nhelp: {fix}")
 }
 
 /// The worst thing that `code` mentions: `sha256(to_vec(event))` is a hash before it is a serialisation.

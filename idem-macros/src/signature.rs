@@ -1,72 +1,15 @@
-//! Reads the annotated function, and checks that it has the shape of a handler.
+//! Checks that a function has the shape of a handler.
 
-use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use proc_macro2::Group;
 use quote::ToTokens;
-use syn::parse::{ParseStream, Parser};
 use syn::visit::Visit;
 use syn::{
-    AttrStyle, Attribute, Block, Error, Expr, ExprPath, ExprStruct, FnArg, Ident, Pat, PatIdent,
-    PatType, Result, ReturnType, Signature, Stmt, Token, Type, Visibility, braced, parse_quote,
+    Block, Error, Expr, ExprPath, ExprStruct, FnArg, Ident, Pat, PatIdent, PatType, Result,
+    ReturnType, Signature, Stmt, Type, parse_quote,
 };
 
+use crate::function::Function;
 use crate::syntax::{find_ident, first_type_argument, generated_at, last_segment, ungrouped};
-
-/// A function or a method. The body stays as tokens, so an editor can work in one that does not parse yet.
-pub struct Function {
-    pub attrs: Vec<Attribute>,
-    pub vis: Visibility,
-    pub sig: Signature,
-    /// Absent from a declaration in a trait.
-    pub body: Option<Group>,
-}
-
-impl Function {
-    pub fn parse(item: TokenStream) -> Result<Self> {
-        let parser = |input: ParseStream| {
-            let mut attrs = input.call(Attribute::parse_outer)?;
-            let (vis, sig) = (input.parse()?, input.parse()?);
-            let mut body = None;
-            if input.parse::<Option<Token![;]>>()?.is_none() {
-                let statements;
-                let braces = braced!(statements in input);
-                // The body becomes an expression, which cannot hold them.
-                let inner = statements.call(Attribute::parse_inner)?.into_iter();
-                attrs.extend(inner.map(|attr| Attribute {
-                    style: AttrStyle::Outer,
-                    ..attr
-                }));
-                let group = body.insert(Group::new(Delimiter::Brace, statements.parse()?));
-                group.set_span(braces.span.join());
-            }
-            Ok(Self {
-                attrs,
-                vis,
-                sig,
-                body,
-            })
-        };
-        let parsed = parser.parse2(item.clone());
-        // On an `impl`, async-trait runs first and leaves its lifetime behind. Anywhere else it is still there.
-        let head = item.into_iter().filter(|token| !is_braced(token)).collect();
-        if find_ident(head, &|ident| ident == "async_trait").is_some() {
-            return Err(Error::new(
-                Span::call_site(),
-                "`#[idempotent]` does not work with `#[async_trait]`: a handler is generic over what it runs on, \
-                 so it cannot be a method of a `dyn` trait\n\
-                 help: remove `#[async_trait]` and use a native `async fn` in the trait, or move the body to an \
-                 `#[idempotent]` function that this method calls with a `&Store`",
-            ));
-        }
-        parsed.map_err(|_| {
-            let message = "`#[idempotent]` goes on an `async fn`: move it to the function that handles the message";
-            Error::new(Span::call_site(), message)
-        })
-    }
-}
-
-fn is_braced(token: &TokenTree) -> bool {
-    matches!(token, TokenTree::Group(group) if group.delimiter() == Delimiter::Brace)
-}
 
 /// The parts of a signature that make it a handler's.
 pub struct Shape {

@@ -1,4 +1,6 @@
 //! The handler's registration, and the reading of its key from a message.
+//!
+//! `__idem` is the runtime's hidden module, which the function imports.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
@@ -53,21 +55,21 @@ pub fn call(checked: &Checked, sig: &Signature, shape: &Shape) -> TokenStream {
         .iter()
         .map(|field| part(field, handler.assume_stable));
     quote_spanned! {Span::mixed_site()=>
-        ::idem_runtime::__private::Call::new({
-            static HANDLER: ::idem_runtime::__private::Handler = ::idem_runtime::__private::Handler {
+        __idem::Call::new({
+            static HANDLER: __idem::Handler = __idem::Handler {
                 name: #name,
                 default_named: #default_named,
                 module: ::core::module_path!(),
                 function: #function,
                 message_type: #message_type,
                 key_paths: #key_paths,
-                strategy: ::idem_runtime::__private::Strategy::#strategy,
+                strategy: __idem::Strategy::#strategy,
                 stream: #stream,
                 retention_secs: #retention_secs,
                 outbound_window_secs: #outbound_window_secs,
                 calls_out: #calls_out,
             };
-            ::idem_runtime::__private::inventory::submit!(::idem_runtime::__private::Registration(&HANDLER));
+            __idem::inventory::submit!(__idem::Registration(&HANDLER));
             #not_generic
             &HANDLER
         })
@@ -86,8 +88,8 @@ fn key_path(field: &Field) -> String {
 
 fn optional(value: Option<impl ToTokens>) -> TokenStream {
     value.map_or_else(
-        || quote!(::core::option::Option::None),
-        |value| quote!(::core::option::Option::Some(#value)),
+        || quote!(__idem::None),
+        |value| quote!(__idem::Some(#value)),
     )
 }
 
@@ -112,7 +114,7 @@ fn not_generic(message: &Type, fields: &[Field]) -> Option<TokenStream> {
 /// `.key("meta.id", ..)` and the like.
 fn part(field: &Field, assume_stable: bool) -> TokenStream {
     let span = generated_at(field.span);
-    let fields = quote_spanned!(span=> ::idem_runtime::__private::fields);
+    let fields = quote_spanned!(span=> __idem::fields);
     let value = read(field, &fields);
     let value = match field.role {
         Role::Version => quote_spanned!(span=> #fields::version(#value)),
@@ -141,7 +143,7 @@ fn read(field: &Field, fields: &TokenStream) -> TokenStream {
         );
         quote_spanned!(span=> .#member #call)
     });
-    let start = quote_spanned!(span=> ::core::option::Option::Some(&#root #direct));
+    let start = quote_spanned!(span=> __idem::Some(&#root #direct));
     segments.fold(start, |outer, segment| {
         let member = &segment.member;
         let inside = quote_spanned!(span=> #fields::step(#outer).inside());

@@ -11,7 +11,8 @@ use syn::{GenericArgument, PathArguments, Type};
 
 pub use self::call::call;
 use self::signature::{moved_arguments, on, signature, spelt_out};
-use crate::signature::{Function, Shape};
+use crate::function::Function;
+use crate::signature::Shape;
 use crate::syntax::{generated_at, last_segment};
 
 /// A method of a trait that has no body.
@@ -43,45 +44,40 @@ pub fn handler(
     let arguments = moved_arguments(&function.sig, shape);
     let mut returns = spelt_out(&shape.returns);
     InferOpaqueTypes.visit_type_mut(&mut returns);
-    let mut block = Group::new(Delimiter::Brace, body.stream());
-    block.set_span(generated_at(body.span()));
-    let idem_error = quote_spanned! {generated_at(last_span(&shape.returns))=>
-        ::core::result::Result::Err(::idem_runtime::__private::fields::HandlerError::from_idem(__error))
-    };
-    let statements = quote_spanned! {Span::mixed_site()=>
-        #[allow(clippy::used_underscore_binding)]
-        let __call = #call;
-        let mut __run = match ::idem_runtime::__private::enter(#on, __call).await {
-            ::core::result::Result::Ok(__run) => __run,
-            ::core::result::Result::Err(__error) => return #idem_error,
-        };
-        let ::core::option::Option::Some((__tx, __ambient)) = __run.body() else {
-            return ::core::result::Result::Ok(__run.skipped());
-        };
-        let __body = async move {
-            // States the return type first, so that `?` and `return` convert as they do in a function.
-            if let ::core::option::Option::Some(__result) = ::core::option::Option::None::<#returns> {
+    // Stated first, so that a `return`, which any macro may hide, coerces its value as in a function.
+    let code = body.to_string();
+    let return_type = (code.contains("return") || code.contains('!')).then(|| {
+        quote_spanned! {Span::mixed_site()=>
+            if let __idem::Some(__result) = __idem::None::<#returns> {
                 return __result;
             }
-            #[allow(clippy::no_effect_underscore_binding)]
-            let #tx_pattern: &mut #tx_type = __tx;
-            #arguments
-            let __result: #returns = #block;
-            #[allow(unreachable_code)]
-            __result
-        };
-        // The error is never held across an await, so the future is `Send` even if the error is not.
-        let __value = match __ambient.scope(__body).await {
-            ::core::result::Result::Ok(__value) => __value,
-            ::core::result::Result::Err(__error) => {
-                __run.fail();
-                return ::core::result::Result::Err(__error);
-            }
-        };
-        match __run.commit().await {
-            ::core::result::Result::Ok(()) => ::core::result::Result::Ok(::idem_runtime::Outcome::Applied(__value)),
-            ::core::result::Result::Err(__error) => #idem_error,
         }
+    });
+    let mut block = Group::new(Delimiter::Brace, body.stream());
+    block.set_span(generated_at(body.span()));
+    let finish = quote_spanned!(generated_at(last_span(&shape.returns))=> finish);
+    let statements = quote_spanned! {Span::mixed_site()=>
+        use ::idem_runtime::__private as __idem;
+        #[allow(clippy::used_underscore_binding)]
+        let __call = #call;
+        let mut __run = __idem::enter(#on, __call).await;
+        let __value = match __run.body() {
+            __idem::None => __idem::None,
+            __idem::Some((__tx, __ambient)) => match __ambient.scope(async move {
+                #return_type
+                #[allow(clippy::no_effect_underscore_binding)]
+                let #tx_pattern: &mut #tx_type = __tx;
+                #arguments
+                let __result: #returns = #block;
+                #[allow(unreachable_code)]
+                __result
+            }).await {
+                __idem::Ok(__value) => __idem::Some(__value),
+                // The error is never held across an await, so the future is `Send` even if the error is not.
+                __idem::Err(__error) => return __run.fail(__error),
+            },
+        };
+        __run.#finish(__value).await
     };
     // With the user's braces the function counts as theirs, so it is linted like any other.
     let mut statements = Group::new(Delimiter::Brace, statements);

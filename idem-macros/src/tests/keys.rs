@@ -284,9 +284,7 @@ fn durations_become_seconds() {
         )
         .to_string();
         assert!(
-            expansion.contains(&format!(
-                "retention_secs : :: core :: option :: Option :: {seconds}"
-            )),
+            expansion.contains(&format!("retention_secs : __idem :: {seconds}")),
             "{expansion}"
         );
     }

@@ -59,3 +59,27 @@ fn assert_passes(options: &str, item: &str) {
         "#[idempotent({options})] {item}\n{errors:#?}"
     );
 }
+
+/// So that a user's crate needs no other dependency.
+#[test]
+fn the_expansion_names_only_the_runtime_and_core() {
+    let options = r#"key = "meta.id()", strategy = "versioned", assume_stable = "an id""#;
+    let expansion = expand(
+        options,
+        "async fn f(tx: &mut Tx<Db>, event: Event<u8>) -> Alias { return x; }",
+    )
+    .to_string();
+    let words: Vec<_> = expansion.split([' ', '(', '[', '<']).collect();
+    let ends_a_name = |word: &str| {
+        word.ends_with(|c: char| c.is_alphanumeric() || c == '>')
+            && !["as", "impl", "use"].contains(&word)
+    };
+    let roots = words
+        .windows(3)
+        .filter(|path| path[1] == "::" && !ends_a_name(path[0]));
+    let roots: std::collections::BTreeSet<_> = roots
+        .map(|path| path[2])
+        .filter(|root| !root.is_empty())
+        .collect();
+    assert_eq!(Vec::from_iter(roots), ["core", "idem_runtime"]);
+}

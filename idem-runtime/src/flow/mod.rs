@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use self::alone::Alone;
-use self::body::Surroundings;
+pub(crate) use self::body::Surroundings;
 use self::grouped::Grouped;
 pub(crate) use self::grouped::{Handback, Request, Turn};
 use self::nested::Nested;
