@@ -48,7 +48,7 @@ impl Backlog {
     pub async fn remove(self) -> anyhow::Result<()> {
         match self.home {
             Home::Nats(jetstream) => {
-                anyhow::ensure!(jetstream.delete_stream(&self.topic).await?.success)
+                anyhow::ensure!(jetstream.delete_stream(&self.topic).await?.success);
             }
             Home::Kafka(cluster) => drop(cluster),
         }

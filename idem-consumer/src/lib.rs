@@ -2,7 +2,8 @@
 //!
 //! A [`Consumer`] reads a [`Source`], runs messages concurrently while keeping order within a key,
 //! retries failures, and parks what cannot succeed as a dead letter. The features `kafka`, `sqs`,
-//! `amqp` and `nats` each add a source, and [`memory`] has one for tests.
+//! `amqp` and `nats` each add a source, and [`memory`] has one for tests. The feature `metrics`
+//! counts retries and dead letters.
 //!
 //! ```
 //! use idem_consumer::{Consumer, Message, memory::MemoryQueue};

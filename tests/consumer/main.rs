@@ -21,3 +21,4 @@ mod nats;
 mod runner;
 #[cfg(feature = "sqs")]
 mod sqs;
+mod telemetry;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use idem_consumer::memory::{MemoryQueue, MemoryReceipt, MemorySource};
 use idem_consumer::{BoxError, Delivery, Error, Message, Source, SourceError, Verdict, json};
-use idem_runtime::{Store, Tx, idempotent};
+use idem_runtime::{Outcome, Store, Tx, idempotent};
 use idem_support::database::{TestDb, pool_options};
 use idem_support::database_tests;
 use idem_support::proxy::Proxy;
@@ -27,6 +27,7 @@ database_tests!(sqlite:
     a_classifier_can_park_or_halt,
     stale_messages_are_acked,
     a_hung_handler_is_rolled_back_at_its_deadline,
+    slow_messages_in_a_batch_do_not_use_up_each_others_deadline,
     shutdown_lets_a_running_handler_finish,
     dropping_the_consumer_loses_nothing,
     nothing_is_acked_if_the_dead_letter_is_refused,
@@ -270,6 +271,30 @@ async fn a_hung_handler_is_rolled_back_at_its_deadline<DB: TestBackend>(db: &Tes
         parked(&store).await,
         [("the handler missed its deadline of 200ms".to_owned(), 2)]
     );
+}
+
+async fn slow_messages_in_a_batch_do_not_use_up_each_others_deadline<DB: TestBackend>(
+    db: &TestDb<DB>,
+) {
+    let ids = ids(16);
+    let queue = queue(ids.iter().map(|id| event(id)));
+    let consumer = consumer(&db.store().await, queue.source())
+        .batches(true)
+        .concurrency(1);
+    let consumer = consumer
+        .deadline(Duration::from_secs(4))
+        .until(queue.drained());
+    let run = consumer
+        .classify(|_| Some(Verdict::Halt))
+        .run(|slot, event: Event| async move {
+            // Awaiting first makes the call run alone in its turn, as one that calls out does.
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            let outcome = apply(slot, &event, &Script::succeeding()).await?;
+            anyhow::ensure!(outcome != Outcome::Duplicate, "a batch was cut off");
+            Ok(outcome)
+        });
+    within("the run", run).await.unwrap();
+    assert_eq!(db.effects().await, ids);
 }
 
 async fn shutdown_lets_a_running_handler_finish<DB: TestBackend>(db: &TestDb<DB>) {

@@ -6,6 +6,7 @@
 mod health;
 mod held;
 mod schedule;
+mod telemetry;
 mod worker;
 
 use std::future::Future;

@@ -6,17 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use idem_runtime::{Backend, ErrorKind, Slot, Store};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::health;
+use super::{health, telemetry};
 use crate::consumer::Settings;
 use crate::error::describe;
 use crate::policy::{Cause, FREE_INTERRUPTIONS, Failure};
 use crate::source::{CALL_LIMIT, within};
 use crate::{BoxError, Error, Message, Source, SourceError, Verdict};
+
+/// A batch starts no more messages after this long. Slow ones, such as those that call out, run in
+/// turn, and would otherwise hold back each other's acks and use up each other's deadline.
+const SLOW_BATCH: Duration = Duration::from_secs(1);
 
 /// The user's decoder and handler. It returns the handler's run, or `None` to skip the message.
 pub(crate) type Handler<DB> =
@@ -67,34 +71,37 @@ impl<DB: Backend, S: Source> Shared<DB, S> {
             Ok(results) => results,
             Err(_) if jobs.len() == 1 => {
                 let reason = format!("the handler missed its deadline of {deadline:?}");
-                vec![Err(Failure::aborted(reason))]
+                vec![Some(Err(Failure::aborted(reason)))]
             }
             // There is no telling whose fault it was, so each gets a deadline of its own.
-            Err(_) => {
-                let retry = |job| (job, Next::RetryIn(Duration::ZERO));
-                return jobs.into_iter().map(retry).collect();
-            }
+            Err(_) => jobs.iter().map(|_| None).collect(),
         };
 
-        let outage =
-            results.iter().any(Result::is_err) && !health::answers(self.store.pool()).await;
+        let any_failed = results.iter().flatten().any(Result::is_err);
+        let outage = any_failed && !health::answers(self.store.pool()).await;
         let mut decided = Vec::with_capacity(jobs.len());
         for (mut job, result) in jobs.into_iter().zip(results) {
             let next = match result {
-                Ok(()) => self.succeed(&mut job).await,
-                Err(_) if outage => Next::AwaitDatabase,
-                Err(failure) => self.fail(&mut job, failure).await,
+                None => Next::RetryIn(Duration::ZERO),
+                Some(Ok(())) => self.succeed(&mut job).await,
+                Some(Err(_)) if outage => Next::AwaitDatabase,
+                Some(Err(failure)) => self.fail(&mut job, failure).await,
             };
             decided.push((job, next));
         }
         decided
     }
 
-    async fn run(&self, jobs: &[Job<S::Receipt>]) -> Vec<Result<(), Failure>> {
+    /// The result of each job, or `None` if it has to run again alone.
+    async fn run(&self, jobs: &[Job<S::Receipt>]) -> Vec<Option<Result<(), Failure>>> {
         if let [job] = jobs {
-            return vec![self.handle(self.store.slot(), &job.message).await];
+            return vec![Some(self.handle(self.store.slot(), &job.message).await)];
         }
-        let handle = |slot, index: usize| self.handle(slot, &jobs[index].message);
+        let (started, limit) = (Instant::now(), SLOW_BATCH.min(self.settings.deadline / 2));
+        let handle = |slot, index: usize| {
+            let in_time = started.elapsed() < limit;
+            OptionFuture::from(in_time.then(|| self.handle(slot, &jobs[index].message)))
+        };
         self.store.batch(0..jobs.len(), handle).await
     }
 
@@ -147,7 +154,7 @@ impl<DB: Backend, S: Source> Shared<DB, S> {
         match failure.verdict {
             Verdict::Retry if may_retry => {
                 tracing::warn!(?position, attempts, error, "failed; retrying");
-                Next::RetryIn(self.settings.backoff.after(attempts))
+                self.retry(attempts)
             }
             Verdict::Retry | Verdict::DeadLetter => {
                 tracing::error!(
@@ -156,7 +163,11 @@ impl<DB: Backend, S: Source> Shared<DB, S> {
                     error,
                     "failed; parking as a dead letter"
                 );
-                self.park(job, &failure.reason).await
+                let next = self.park(job, &failure.reason).await;
+                if matches!(next, Next::Finish) {
+                    telemetry::count(telemetry::DEAD_LETTERS, &self.settings.name);
+                }
+                next
             }
             Verdict::Halt => Next::Halt(Error::Halted {
                 position,
@@ -219,7 +230,12 @@ impl<DB: Backend, S: Source> Shared<DB, S> {
 
     fn interrupt(&self, job: &mut Job<S::Receipt>) -> Next {
         job.interruptions = job.interruptions.saturating_add(1);
-        Next::RetryIn(self.settings.backoff.after(job.interruptions))
+        self.retry(job.interruptions)
+    }
+
+    fn retry(&self, failures: u32) -> Next {
+        telemetry::count(telemetry::RETRIES, &self.settings.name);
+        Next::RetryIn(self.settings.backoff.after(failures))
     }
 }
 
