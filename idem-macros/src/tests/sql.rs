@@ -178,3 +178,10 @@ fn text_that_is_not_run_as_it_stands_passes() {
         assert_passes(NATURAL, &handler(body));
     }
 }
+
+#[test]
+fn sql_too_deep_to_walk_passes() {
+    for value in ["n + ".repeat(5_000) + "1", "n OR ".repeat(5_000) + "1"] {
+        assert_passes(NATURAL, &running(&format!("UPDATE t SET n = {value}")));
+    }
+}

@@ -18,6 +18,10 @@ use super::body::WAY_OUT;
 use crate::model::Strategy;
 use crate::signature::{Shape, is_named};
 
+/// A chain such as `a + b + c` parses into a tree as deep as it is long, and walking one that is much
+/// deeper than this overflows rustc's stack.
+const MOST_OPERATORS: usize = 300;
+
 /// At most one error for each literal. SQL that no dialect parses passes.
 pub fn check(strategy: Strategy, shape: &Shape, literals: &[LitStr]) -> Vec<Error> {
     if strategy == Strategy::DedupTable {
@@ -30,7 +34,7 @@ pub fn check(strategy: Strategy, shape: &Shape, literals: &[LitStr]) -> Vec<Erro
         emptied: Vec::new(),
     };
     let mistakes = literals.iter().filter_map(|literal| {
-        let sql = literal.value();
+        let sql = Some(literal.value()).filter(|sql| operators(sql) <= MOST_OPERATORS)?;
         let statements = dialects
             .iter()
             .find_map(|dialect| Parser::parse_sql(*dialect, &sql).ok())?;
@@ -39,6 +43,22 @@ pub fn check(strategy: Strategy, shape: &Shape, literals: &[LitStr]) -> Vec<Erro
         Some(Error::new(literal.span(), format!("{problem}\n{WAY_OUT}")))
     });
     mistakes.collect()
+}
+
+/// Roughly how many operators in `sql` can be chained.
+fn operators(sql: &str) -> usize {
+    let is_operator = |word: &&str| {
+        ["and", "or", "union", "except", "intersect"]
+            .iter()
+            .any(|it| word.eq_ignore_ascii_case(it))
+    };
+    let words = sql
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(is_operator);
+    words.count()
+        + sql
+            .matches(['+', '-', '*', '/', '%', '|', '&', '^'])
+            .count()
 }
 
 /// Every dialect, with the handler's own first: they read quotes differently.
