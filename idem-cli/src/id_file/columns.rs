@@ -22,13 +22,7 @@ pub fn choose(
 ) -> Result<Vec<usize>> {
     let key = fields.join(", ");
     let named = |name: &str| first.iter().position(|cell| same_name(cell, name));
-    let shown = text::quoted(
-        &first
-            .iter()
-            .take(8)
-            .map(|cell| cell.trim().to_owned())
-            .collect::<Vec<_>>(),
-    );
+    let shown = shown(first);
     if !chosen.is_empty() {
         ensure!(
             chosen.len() == fields.len(),
@@ -46,8 +40,9 @@ pub fn choose(
     }
 
     let by_name: Option<Vec<_>> = fields.iter().map(|field| named(field)).collect();
-    // Other columns may hold a serial id, or say that a row is another consumer's.
-    if first.len() == fields.len() {
+    // A spreadsheet adds empty columns. Others may hold a serial id, or name another consumer.
+    let beyond_the_key = first.get(fields.len()..);
+    if beyond_the_key.is_some_and(|cells| cells.iter().all(|cell| cell.trim().is_empty())) {
         if !is_header || fields.len() == 1 {
             return Ok((0..fields.len()).collect());
         }
@@ -80,6 +75,12 @@ pub fn choose(
         "{found}. Check that every row belongs to this handler, and say where the key is, as in `--column {}`{or_verbatim}",
         example.join(",")
     );
+}
+
+/// A record's first cells, for a message.
+pub fn shown(record: &[String]) -> String {
+    let cells = record.iter().take(8).map(|cell| cell.trim().to_owned());
+    text::quoted(&cells.collect::<Vec<_>>())
 }
 
 fn distinct(columns: &[usize]) -> bool {

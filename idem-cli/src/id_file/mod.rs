@@ -82,7 +82,7 @@ impl IdFile {
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(header) = &self.header {
-            notes.push(format!("Took {} for a header.", text::quoted(header)));
+            notes.push(format!("Took {} for a header.", columns::shown(header)));
         }
         if self.trimmed > 0 {
             let ids = text::count(self.trimmed, "value");
@@ -130,7 +130,7 @@ fn doubt(id: &str, delimiter: u8) -> Option<&'static str> {
         "seems to hold several columns; pass --delimiter and --column"
     } else if id.contains(char::is_whitespace) {
         "has a space in it; remove any title or note, and export only the ids"
-    } else if id.contains(['"', '\'', '\\', '“', '”', '‘', '’']) {
+    } else if id.contains(['"', '\'', '`', '\\', '“', '”', '‘', '’']) {
         "has a quote or a backslash in it; export the ids as plain CSV"
     } else if id.contains(text::is_hidden) || id.contains(char::REPLACEMENT_CHARACTER) {
         "has an invisible or damaged character in it; export the ids again, as UTF-8 text"

@@ -39,6 +39,7 @@ async fn ordinary_files_give_the_same_claims() {
         ("", "\n\ne1\n \n\t\ne2\n\n"),
         ("", "event_id\ne1\ne2\n"),
         ("", "\u{feff}\"Message ID\"\r\n\"e1\"\r\n\"e2\"\r\n"),
+        ("", "event_id;;\ne1;;\ne2;;\n"),
         ("", "order_id\ne1\norder_id\ne2\n"),
         ("", " e1 \n e2\n\n"),
         ("", " ref \n-----\n e1\n e2\n(2 rows)\n\n"),
@@ -89,7 +90,7 @@ async fn unusual_ids_can_be_imported() {
 async fn a_doubtful_file_is_refused_whole() {
     let db = opened().await;
     let unclosed = format!("e1\n\"e2\n{}", "x".repeat(2 << 20));
-    let files: [(&[u8], &str); 20] = [
+    let files: [(&[u8], &str); 21] = [
         (b"", "holds no ids"),
         (b"event_id\n(0 rows)\n", "holds no ids"),
         (b"\xff\xfee\x001\x00", "save it as UTF-8"),
@@ -106,6 +107,7 @@ async fn a_doubtful_file_is_refused_whole() {
         (b"Processed events\ne1\n", "title"),
         (b"e1\n1.23457E+17\n", "spreadsheet"),
         (b"'e1'\n", "quote"),
+        (b"```\ne1\n```\n", "quote"),
         (b"e1\n\xef\xbb\xbfe2\n", "invisible"),
         (b"e1\n\x1b[31me2\n", "\\u{1b}"),
         (b"e1\n00000000-0000-0000-0000-000000000000\n", "nil UUID"),
