@@ -160,18 +160,14 @@ fn check_message(
         &[effect] => effect,
         _ => return Some(Violation::Doubled(id)),
     };
-    let Some((_, maker)) = deliveries.iter().find(|&&(number, _)| number == effect) else {
-        return Some(Violation::Invented(id));
-    };
-    // If the reply to a group's commit is lost, its calls run again and meet their own claims.
-    let may_repeat_itself = maker.in_batch;
     let is_true = |(number, (ack, _))| match ack {
         Ack::Applied { .. } => number == effect || kind == Kind::Mark,
-        _ if number == effect && !may_repeat_itself => false,
-        Ack::Duplicate => kind != Kind::Mark,
-        Ack::Stale => is_superseded,
+        Ack::Duplicate => number != effect && kind != Kind::Mark,
+        Ack::Stale => number != effect && is_superseded,
     };
-    if acks().any(|(_, (_, sent_by_then))| sent_by_then <= effect) {
+    if deliveries.iter().all(|&(number, _)| number != effect) {
+        Some(Violation::Invented(id))
+    } else if acks().any(|(_, (_, sent_by_then))| sent_by_then <= effect) {
         Some(Violation::AckedEarly(id))
     } else if !acks().all(is_true) {
         Some(Violation::WrongOutcome(id))
