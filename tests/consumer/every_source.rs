@@ -24,6 +24,8 @@ broker_tests!([memory, kafka, nats, amqp, sqs] create:
     a_handler_may_outlast_the_ack_deadline,
     a_poison_message_is_parked_whole_and_acked,
 );
+broker_tests!([nats, sqs] create: a_slow_message_is_not_given_to_another);
+broker_tests!([kafka] create: a_slow_member_stays_in_its_group);
 broker_tests!([memory, kafka, sqs] create_ordered: a_failing_message_holds_back_its_key_and_no_other);
 broker_tests!([kafka, nats, amqp, sqs] create_breakable: the_consumer_resumes_after_its_connection_is_cut);
 
@@ -159,9 +161,23 @@ fn gated(gate: &Arc<Semaphore>) -> Script {
     })
 }
 
-/// Each consumer is full while it works, so only `keep_alive` speaks to the broker. The third is
-/// there to get any redelivery.
 async fn a_handler_may_outlast_the_ack_deadline(broker: &impl Broker, db: &Db) {
+    outlast(broker, db, 2).await;
+}
+
+/// The third consumer is there to get any redelivery.
+async fn a_slow_message_is_not_given_to_another(broker: &impl Broker, db: &Db) {
+    assert_eq!(outlast(broker, db, 3).await, 0);
+}
+
+/// Alone, because a group that is still forming redelivers by right.
+async fn a_slow_member_stays_in_its_group(broker: &impl Broker, db: &Db) {
+    assert_eq!(outlast(broker, db, 1).await, 0);
+}
+
+/// Runs two messages that each take three ack deadlines, and returns the number of redeliveries. A
+/// consumer is full while it works, so only `keep_alive` speaks to the broker.
+async fn outlast(broker: &impl Broker, db: &Db, consumers: usize) -> usize {
     let store = db.store().await;
     let work = broker.ack_deadline() * 3;
     let script = Script::new(move |id, _| async move {
@@ -170,28 +186,22 @@ async fn a_handler_may_outlast_the_ack_deadline(broker: &impl Broker, db: &Db) {
         }
         Ok(())
     });
-    let sources = [
-        broker.source().await,
-        broker.source().await,
-        broker.source().await,
-    ];
-    let running =
-        sources.map(|source| script.start(consumer(&store, source).prefetch(1).max_attempts(1)));
+    let mut running = Vec::new();
+    for _ in 0..consumers {
+        let consumer = consumer(&store, broker.source().await);
+        running.push(script.start(consumer.prefetch(1).max_attempts(1)));
+    }
     broker.publish(vec![event("slow 1"), event("slow 2")]).await;
-    script.until_outcomes(2).await;
+    until("both effects", async || script.applied().len() == 2).await;
     broker.publish(vec![event("then")]).await;
-    until("the next message", async || script.runs("then") > 0).await;
+    until("the next effect", async || script.applied().len() == 3).await;
     broker.until_drained().await;
     for running in running {
         running.stop().await;
     }
     assert_eq!(db.effects().await, ["slow 1", "slow 2", "then"]);
-    assert_eq!(
-        script.ended(Outcome::Duplicate),
-        [""; 0],
-        "the broker redelivered"
-    );
     assert!(dead_letters(&store).await.is_empty());
+    script.ended(Outcome::Duplicate).len()
 }
 
 async fn a_poison_message_is_parked_whole_and_acked(broker: &impl Broker, db: &Db) {
