@@ -3,4 +3,5 @@
 mod equivalence;
 mod interference;
 mod limits;
+mod neighbours;
 mod script;
