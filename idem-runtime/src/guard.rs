@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use crate::backend::{Advance, Claim, Session, Sql};
+use crate::backend::{Advance, Claim, Session, Sharing, Sql};
 use crate::call::{Guard, Identity};
 use crate::key::{Digest, Fingerprint};
 use crate::lease::{Lease, Patience};
@@ -23,9 +23,13 @@ pub(crate) async fn begin<DB: Backend>(
     messages: &[&Identity],
     wait: Duration,
 ) -> Result<(Lease<DB>, Vec<Verdict>), Error> {
+    let mut lease = store.lease(wait).await?;
+    // Time in the pool's queue has its own limit.
     let mut patience = Patience::new(wait);
     loop {
-        let mut lease = store.lease(patience.left()).await?;
+        if messages.len() > 1 {
+            lease.sharing = Sharing::Group;
+        }
         let judged = judge(&mut lease, messages, patience.left());
         let error = match tokio::time::timeout(patience.left().saturating_add(GRACE), judged).await
         {
@@ -44,6 +48,7 @@ pub(crate) async fn begin<DB: Backend>(
         lease.ends_between_statements();
         drop(lease);
         patience.outlast(error).await?;
+        lease = store.lease(patience.left()).await?;
     }
 }
 
@@ -88,11 +93,18 @@ pub(crate) async fn judge<DB: Backend>(
             .extend(first.into_keys().map(|lost| (lost, None)));
         known.load_fingerprints(session, messages).await?;
     }
-    session.begin().await?;
-    Ok(messages
+    let verdicts: Vec<_> = messages
         .iter()
         .map(|message| known.admit(message))
-        .collect())
+        .collect();
+    if verdicts.iter().any(admits) {
+        session.begin().await?;
+    }
+    Ok(verdicts)
+}
+
+pub(crate) fn admits(verdict: &Verdict) -> bool {
+    matches!(verdict, Ok(Outcome::Applied(())))
 }
 
 /// What the database held before these messages, updated as each is admitted.

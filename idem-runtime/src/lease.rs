@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use sqlx::Pool;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::backend::{Reply, Session, Sql};
+use crate::backend::{Reply, Session, Sharing, Sql};
 use crate::key::Scope;
 use crate::{Backend, Error, ErrorKind};
 
@@ -91,7 +91,7 @@ impl<DB: Backend> Leases<DB> {
                 sqlx::Error::PoolTimedOut.into()
             });
         };
-        let tenant = if let Some(tenant) = self.take_lingering(reuse) {
+        let mut tenant = if let Some(tenant) = self.take_lingering(reuse) {
             tenant
         } else {
             let session = Session::new(self.pool.acquire().await?, &self.settings);
@@ -101,6 +101,7 @@ impl<DB: Backend> Leases<DB> {
                 reuse: reuse.cloned(),
             }
         };
+        tenant.session.sharing = Sharing::OneCall;
         Ok(Lease {
             held: Some((tenant, turn)),
             leases: Arc::clone(self),
@@ -131,7 +132,8 @@ impl<DB: Backend> Leases<DB> {
         wait: Duration,
     ) -> Result<Reply<DB>, Error> {
         let mut lease = self.lease(None, wait).await?;
-        let mut reply = lease.script("").await?;
+        lease.begin().await?;
+        let mut reply = Reply::default();
         for statement in statements {
             reply = lease.run(statement.clone()).await?;
         }
@@ -244,6 +246,9 @@ impl<DB: Backend> Drop for Lease<DB> {
             self.leases.linger(tenant);
         } else if clean || self.between_statements || DB::SURVIVES_CANCELLATION {
             give_back(tenant.session, Some(turn));
+        } else {
+            // A reply may be half read. Dropping the session closes its connection.
+            drop(tenant);
         }
     }
 }

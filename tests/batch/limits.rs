@@ -80,3 +80,15 @@ async fn other_users_of_a_pool_of_two_get_their_turn<DB: TestBackend>(db: &TestD
     );
     endless.shutdown().await;
 }
+
+database_tests!(sqlite: a_batch_over_iterator_adapters_can_be_spawned);
+
+async fn a_batch_over_iterator_adapters_can_be_spawned<DB: TestBackend>(db: &TestDb<DB>) {
+    let (store, pairs) = (db.store().await, [(1, true), (2, false), (3, true)]);
+    let batch = tokio::spawn(async move {
+        let ids = pairs.iter().filter(|pair| pair.1).map(|pair| &pair.0);
+        store.batch(ids, |slot, id| claim_only(slot, *id)).await
+    });
+    assert_eq!(batch.await.unwrap().len(), 2);
+    assert_eq!(db.int("SELECT count(*) FROM idem_claims").await, 2);
+}

@@ -7,7 +7,6 @@ use idem_support::database::TestDb;
 use idem_support::database_tests;
 use idem_support::sql::{TestBackend, record, record_sql, run};
 use idem_support::wait::within;
-use sqlx::Connection;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 

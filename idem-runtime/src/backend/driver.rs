@@ -137,15 +137,21 @@ pub struct Reply<DB: Database> {
     pub(crate) affected: u64,
 }
 
+impl<DB: Database> Default for Reply<DB> {
+    fn default() -> Self {
+        Self {
+            rows: Vec::new(),
+            affected: 0,
+        }
+    }
+}
+
 impl<DB: Dialect> Reply<DB> {
     async fn to(
         query: impl Execute<'static, DB> + 'static,
         connection: &mut DB::Connection,
     ) -> Result<Self, Error> {
-        let mut reply = Self {
-            rows: Vec::new(),
-            affected: 0,
-        };
+        let mut reply = Self::default();
         let mut steps = DB::executor(connection).fetch_many(query);
         while let Some(step) = steps.try_next().await? {
             match step {

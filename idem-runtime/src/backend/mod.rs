@@ -29,6 +29,17 @@ pub trait Backend: sqlx::Database + Dialect + Sweep {}
 
 impl<DB: Sweep> Backend for DB {}
 
+/// How many calls a transaction serves.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharing {
+    OneCall,
+    Group,
+}
+
+/// How long a body in a group waits for a lock. Groups lock rows in any order, so they deadlock
+/// where single calls would not, and PostgreSQL takes a second to notice.
+pub(crate) const GROUP_LOCK_WAIT: Duration = Duration::from_millis(10);
+
 /// A database operation in progress.
 pub trait Pending<T>: Future<Output = Result<T, Error>> + Send {}
 
@@ -56,6 +67,11 @@ pub trait Dialect: Driver {
     const SURVIVES_CANCELLATION: bool = true;
     /// Whether a dropped savepoint leaves sqlx's count only once the connection's thread gets to it.
     const COUNTS_DEPTH_LATE: bool = false;
+    /// Whether a group's transaction runs under [`GROUP_LOCK_WAIT`].
+    const LIMITS_GROUP_LOCK_WAITS: bool = false;
+    /// Fails if the session's transaction has failed or ended. Needed where neither stops a body's
+    /// later writes.
+    const CHECK_ALIVE: Option<&str> = None;
     /// Ends a `SELECT` so that it sees a row that the guard ran into after the snapshot was taken.
     const READ_LATEST: &str = "";
     /// The first words of statements that commit implicitly.
@@ -70,7 +86,7 @@ pub trait Dialect: Driver {
     fn state(settings: &Self::Settings) -> Self::State;
 
     /// The SQL that begins the session's next transaction.
-    fn begin_sql(state: &Self::State) -> &str;
+    fn begin_sql(state: &Self::State, sharing: Sharing) -> String;
     /// Readies a connection fresh from the pool. [`Self::detach`] undoes it, even if cut short.
     fn attach(_: &mut Self::Connection, _: &mut Self::State) -> impl Pending<()> {
         async { Ok(()) }
@@ -96,10 +112,6 @@ pub trait Dialect: Driver {
         wait: Duration,
     ) -> impl Pending<Vec<Prior>>;
 
-    /// Makes the rest of a transaction give up on locks, where the server is slow to see deadlocks.
-    fn lock_timeout_sql(_: Duration) -> Option<String> {
-        None
-    }
     /// Ends an `INSERT` so that it skips a row whose primary key, `column`, is taken.
     fn skip_existing(column: &str) -> String {
         format!("ON CONFLICT ({column}) DO NOTHING")

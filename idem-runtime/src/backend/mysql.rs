@@ -10,21 +10,20 @@ use sqlx_core::transaction::TransactionManager;
 use uuid::Uuid;
 
 use super::rows::list;
-use super::{Advance, Claim, Dialect, Prior, Reply, Session, Sql};
+use super::{Advance, Claim, Dialect, Prior, Reply, Session, Sharing, Sql};
 use crate::key::Digest;
 use crate::{Error, ErrorKind};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Server {
-    MariaDb,
-    MySql,
+#[derive(Clone, Copy)]
+pub struct Server {
+    is_mariadb: bool,
+    is_repeatable_read: bool,
 }
 
 pub struct Xa {
     server: Server,
     /// Unique on the server, as XA demands.
     id: String,
-    start: String,
 }
 
 impl Dialect for MySql {
@@ -47,29 +46,31 @@ impl Dialect for MySql {
     type State = Xa;
 
     async fn settings(connection: &mut MySqlConnection) -> Result<Server, Error> {
-        let version: String = Sql::new("SELECT version()")
+        // The isolation level's variable has two names, and servers know one or both.
+        let show = "SHOW VARIABLES WHERE variable_name IN ('version', 'transaction_isolation', 'tx_isolation')";
+        let values: Vec<String> = Sql::new(show)
             .run::<Self>(connection)
             .await?
-            .row()?
-            .get(0)?;
-        Ok(if version.contains("MariaDB") {
-            Server::MariaDb
-        } else {
-            Server::MySql
+            .map(|row| row.get(1))?;
+        let mention = |text| values.iter().any(|value| value.contains(text));
+        Ok(Server {
+            is_mariadb: mention("MariaDB"),
+            is_repeatable_read: mention("REPEATABLE-READ"),
         })
     }
 
     fn state(&server: &Server) -> Xa {
         let id = format!("'idem-{}'", Uuid::new_v4().simple());
-        Xa {
-            server,
-            start: format!("XA START {id}"),
-            id,
-        }
+        Xa { server, id }
     }
 
-    fn begin_sql(xa: &Xa) -> &str {
-        &xa.start
+    fn begin_sql(Xa { server, id }: &Xa, sharing: Sharing) -> String {
+        // One body's read would fix the snapshot of all that follow, even of those that take a lock
+        // and then read. At the next level up every read is fresh, and none is less isolated.
+        if sharing == Sharing::Group && server.is_repeatable_read {
+            return format!("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; XA START {id}");
+        }
+        format!("XA START {id}")
     }
 
     async fn commit(connection: &mut MySqlConnection, Xa { id, .. }: &Xa) -> Result<(), Error> {
@@ -108,8 +109,9 @@ impl Dialect for MySql {
         let mut wanted = claims.to_vec();
         if claims.len() > 1 {
             let digests = list(claims, |claim| format!("x'{}'", claim.digest.simple()));
+            // Before the transaction if it can be, where it locks no gaps.
             let taken = session
-                .script(&format!(
+                .look(format!(
                     "SELECT digest FROM idem_claims WHERE digest IN ({digests})"
                 ))
                 .await?;
@@ -175,7 +177,7 @@ async fn waiting_at_most(
 ) -> Result<Reply<MySql>, Error> {
     const RESTORE: &str = "SET innodb_lock_wait_timeout = coalesce(@idem_wait, @@innodb_lock_wait_timeout), @idem_wait = NULL";
     let seconds = wait.as_millis().div_ceil(1000).clamp(1, 100_000_000);
-    if session.state().server == Server::MariaDb {
+    if session.state().server.is_mariadb {
         return session
             .script(&format!(
                 "SET STATEMENT innodb_lock_wait_timeout = {seconds} FOR {statements}"

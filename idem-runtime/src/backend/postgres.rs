@@ -1,4 +1,8 @@
 //! PostgreSQL. Guards are SQL functions, whose plans the server keeps.
+//!
+//! Each transaction opens a cursor as its fence. A `COMMIT` runs any cursor that is to outlive it,
+//! and this one raises an error, so only a commit that closes it first goes through. Closing it
+//! fails in a transaction that has failed or been replaced, where a bare `COMMIT` reports success.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +13,7 @@ use sqlx::{PgConnection, Postgres, Row as _};
 use sqlx_core::transaction::TransactionManager;
 
 use super::rows::list;
-use super::{Advance, Claim, Dialect, Prior, Session, Sql};
+use super::{Advance, Claim, Dialect, GROUP_LOCK_WAIT, Prior, Session, Sharing, Sql};
 use crate::key::Digest;
 use crate::{Error, ErrorKind};
 
@@ -28,6 +32,8 @@ impl Dialect for Postgres {
     const CLAIM_CLOCK: &str = "idem_clock()";
     const NUMBERED_PARAMETERS: bool = true;
     const POOLED_BY_TRANSACTION: bool = true;
+    const LIMITS_GROUP_LOCK_WAITS: bool = true;
+    const CHECK_ALIVE: Option<&str> = Some("MOVE 0 IN idem");
 
     type Settings = CommitScript;
     type State = CommitScript;
@@ -43,9 +49,8 @@ impl Dialect for Postgres {
             "remote_apply" => "remote_apply",
             _ => "on",
         };
-        // A bare COMMIT reports success after an error or a rollback. Releasing the savepoint fails.
         Ok(CommitScript(
-            format!("RELEASE idem; SET LOCAL synchronous_commit = {level}; COMMIT").into(),
+            format!("CLOSE idem; SET LOCAL synchronous_commit = {level}; COMMIT").into(),
         ))
     }
 
@@ -53,8 +58,15 @@ impl Dialect for Postgres {
         settings.clone()
     }
 
-    fn begin_sql(_: &CommitScript) -> &'static str {
-        "BEGIN; SAVEPOINT idem"
+    fn begin_sql(_: &CommitScript, sharing: Sharing) -> String {
+        const BEGIN: &str = "BEGIN; DECLARE idem CURSOR WITH HOLD FOR SELECT idem_fence()";
+        match sharing {
+            Sharing::OneCall => BEGIN.to_owned(),
+            Sharing::Group => format!(
+                "{BEGIN}; SET LOCAL lock_timeout = {}",
+                lock_timeout(GROUP_LOCK_WAIT)
+            ),
+        }
     }
 
     async fn commit(connection: &mut PgConnection, script: &CommitScript) -> Result<(), Error> {
@@ -136,10 +148,6 @@ impl Dialect for Postgres {
         session.script(&script).await?.map(Prior::read)
     }
 
-    fn lock_timeout_sql(wait: Duration) -> Option<String> {
-        Some(format!("SET LOCAL lock_timeout = {}", lock_timeout(wait)))
-    }
-
     fn rows_affected(result: &PgQueryResult) -> u64 {
         result.rows_affected()
     }
@@ -156,8 +164,8 @@ pub(super) fn classify(error: &dyn DatabaseError) -> Option<ErrorKind> {
         "40001" | "40P01" | "55P03" => Some(ErrorKind::Busy),
         // A statement in a failed transaction.
         "25P02" => Some(ErrorKind::TransactionLost),
-        // No transaction, or no such savepoint: the body ended it, and may have written on outside it.
-        "25P01" | "3B001" => Some(ErrorKind::Misuse),
+        // The fence was hit, or is gone: the body ended its transaction, and may have written on.
+        "2D000" | "34000" | "25P01" => Some(ErrorKind::Misuse),
         // A standby that was the primary, a full disk, too many connections.
         "25006" | "53100" | "53300" => Some(ErrorKind::Unavailable),
         // Connection failures, shutdown, start-up.

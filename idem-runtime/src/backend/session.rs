@@ -10,7 +10,7 @@ use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Connection, SqlSafeStr};
 use sqlx_core::transaction::TransactionManager;
 
-use super::{Dialect, Reply, Sql};
+use super::{Dialect, Reply, Sharing, Sql};
 use crate::{Error, ErrorKind};
 
 pub struct Session<DB: Dialect> {
@@ -19,6 +19,8 @@ pub struct Session<DB: Dialect> {
     state: DB::State,
     attached: bool,
     in_transaction: bool,
+    /// Whom the next transaction is for.
+    pub(crate) sharing: Sharing,
 }
 
 impl<DB: Dialect> Session<DB> {
@@ -28,6 +30,7 @@ impl<DB: Dialect> Session<DB> {
             state: DB::state(settings),
             attached: false,
             in_transaction: false,
+            sharing: Sharing::OneCall,
         }
     }
 
@@ -58,7 +61,8 @@ impl<DB: Dialect> Session<DB> {
         Ok(self.depth())
     }
 
-    fn depth(&self) -> usize {
+    /// The same without waiting, so that it may be too high.
+    pub(crate) fn depth(&self) -> usize {
         DB::TransactionManager::get_transaction_depth(self.connection())
     }
 
@@ -69,35 +73,53 @@ impl<DB: Dialect> Session<DB> {
 
     /// Begins a transaction unless one is open.
     pub(crate) async fn begin(&mut self) -> Result<(), Error> {
-        if !self.in_transaction {
-            self.script("").await?;
+        if let Some(begin) = self.open().await? {
+            Sql::new(begin).run::<DB>(self.connection_mut()).await?;
         }
         Ok(())
     }
 
     /// Runs statements without parameters in the transaction, which begins with them if it must.
     pub(crate) async fn script(&mut self, statements: &str) -> Result<Reply<DB>, Error> {
-        // Set before anything is sent, so that a dropped future still leads to a rollback.
-        let was_open = mem::replace(&mut self.in_transaction, true);
-        let attached = mem::replace(&mut self.attached, true);
-        let (connection, state) = self.parts();
-        let script = if !attached {
-            DB::attach(connection, state).await?;
-            let begin = AssertSqlSafe(DB::begin_sql(state)).into_sql_str();
-            DB::TransactionManager::begin(connection, Some(begin)).await?;
-            statements.to_owned()
-        } else if was_open {
-            statements.to_owned()
-        } else {
-            format!("{};{statements}", DB::begin_sql(state))
+        let script = match self.open().await? {
+            Some(begin) => format!("{begin};{statements}"),
+            None => statements.to_owned(),
         };
-        if script.is_empty() {
-            return Ok(Reply {
-                rows: Vec::new(),
-                affected: 0,
-            });
+        Sql::new(script).run(self.connection_mut()).await
+    }
+
+    /// Counts a transaction as open, and returns the SQL that has yet to be sent for that, if any.
+    async fn open(&mut self) -> Result<Option<String>, Error> {
+        // Set before anything is sent, so that a dropped future still leads to a rollback.
+        if mem::replace(&mut self.in_transaction, true) {
+            return Ok(None);
         }
-        Sql::new(script).run(connection).await
+        let begin = DB::begin_sql(&self.state, self.sharing);
+        if mem::replace(&mut self.attached, true) {
+            return Ok(Some(begin));
+        }
+        let (connection, state) = self.parts();
+        DB::attach(connection, state).await?;
+        DB::TransactionManager::begin(connection, Some(AssertSqlSafe(begin).into_sql_str()))
+            .await?;
+        Ok(None)
+    }
+
+    /// Runs a query without beginning a transaction for it.
+    pub(super) async fn look(&mut self, query: String) -> Result<Reply<DB>, Error> {
+        // Keeps the connection from being reused if this future is dropped.
+        let was_open = mem::replace(&mut self.in_transaction, true);
+        let reply = Sql::new(query).run(self.connection_mut()).await?;
+        self.in_transaction = was_open;
+        Ok(reply)
+    }
+
+    /// Fails if the transaction has failed or ended, where that could go unnoticed.
+    pub(crate) async fn check_alive(&mut self) -> Result<(), Error> {
+        if let Some(check) = DB::CHECK_ALIVE {
+            self.script(check).await?;
+        }
+        Ok(())
     }
 
     /// Runs a statement in the transaction.

@@ -10,7 +10,7 @@ use sqlx::sqlite::{SqliteError, SqliteQueryResult, SqliteTransactionManager};
 use sqlx::{Sqlite, SqliteConnection};
 use sqlx_core::transaction::TransactionManager;
 
-use super::{Advance, Claim, Dialect, Prior, Session, Sql};
+use super::{Advance, Claim, Dialect, Prior, Session, Sharing, Sql};
 use crate::key::Digest;
 use crate::{Error, ErrorKind};
 
@@ -50,9 +50,9 @@ impl Dialect for Sqlite {
         Fence::default()
     }
 
-    fn begin_sql(_: &Fence) -> &'static str {
+    fn begin_sql(_: &Fence, _: Sharing) -> String {
         // A deferred transaction that reads and then writes gets BUSY without waiting.
-        "BEGIN IMMEDIATE"
+        "BEGIN IMMEDIATE".to_owned()
     }
 
     async fn attach(connection: &mut SqliteConnection, fence: &mut Fence) -> Result<(), Error> {

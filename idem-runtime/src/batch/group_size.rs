@@ -54,14 +54,15 @@ impl GroupSize {
         }
     }
 
-    pub(super) fn failed(&self, size: usize, held_for: Duration, waited_for_lock: bool) {
+    pub(super) fn failed(&self, size: usize, held_for: Duration) {
+        self.learned().shrink(size, size / 2, held_for);
+    }
+
+    /// The group failed in a body that took long, probably waiting for a lock.
+    pub(super) fn stalled(&self, size: usize, held_for: Duration) {
         let mut learned = self.learned();
-        if waited_for_lock {
-            learned.shrink(size, size / 4, held_for);
-            learned.steady_until = after_making_up_for(held_for * 4);
-        } else {
-            learned.shrink(size, size / 2, held_for);
-        }
+        learned.shrink(size, size / 4, held_for);
+        learned.steady_until = after_making_up_for(held_for * 4);
     }
 }
 
@@ -76,5 +77,5 @@ impl Learned {
 
 /// Spaces out the tries that cost time, so that they stay a small share of the whole.
 fn after_making_up_for(lost: Duration) -> Instant {
-    Instant::now() + (lost * 10).min(Duration::from_secs(2))
+    Instant::now() + (lost * 10).min(Duration::from_secs(20))
 }

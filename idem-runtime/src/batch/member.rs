@@ -11,53 +11,73 @@ use super::GroupSize;
 use super::slot::{Seat, Slot};
 use crate::call::Identity;
 use crate::flow::{Handback, Request, Turn};
+use crate::guard::Verdict;
 use crate::lease::Lease;
 use crate::{Backend, Store};
 
 pub(super) struct Member<DB: Backend, T, Fut: Future> {
     item: T,
-    /// `Gone` once the call was rolled back and has to be made again.
+    started: Option<Started<DB, Fut>>,
+}
+
+/// One start of the closure.
+struct Started<DB: Backend, Fut: Future> {
     future: Pin<Box<MaybeDone<Fut>>>,
     seat: Arc<Seat<DB>>,
-    /// Set while the call waits for its turn.
-    pub(super) request: Option<Request<DB>>,
+    /// Set while the call waits for a turn in a group.
+    request: Option<Request<DB>>,
 }
 
 impl<DB: Backend, T: Clone, Fut: Future> Member<DB, T, Fut> {
-    /// Polls the closure's future once, which brings it as far as its handler's guard.
-    pub(super) async fn start(
-        store: &Store<DB>,
-        item: T,
-        call: &impl Fn(Slot<DB>, T) -> Fut,
-    ) -> Self {
-        let (slot, seat) = Slot::seated(store);
-        let mut future = Box::pin(future::maybe_done(call(slot, item.clone())));
-        let _ = future::lazy(|cx| future.as_mut().poll(cx)).await;
-        let request = seat
-            .close_admission()
-            .filter(|request| !request.answer.is_canceled());
+    pub(super) fn new(item: T) -> Self {
         Self {
             item,
-            future,
-            seat,
-            request,
+            started: None,
         }
     }
 
-    /// Whether the closure is under way but cannot join a group.
-    pub(super) fn is_loner(&self) -> bool {
-        self.request.is_none() && matches!(*self.future, MaybeDone::Future(_))
+    /// Polls the closure's future once, which usually brings it as far as its handler's guard.
+    pub(super) async fn start(&mut self, store: &Store<DB>, call: &impl Fn(Slot<DB>, T) -> Fut) {
+        if self.started.is_none() {
+            let (slot, seat) = Slot::seated(store);
+            let mut future = Box::pin(future::maybe_done(call(slot, self.item.clone())));
+            let _ = future::lazy(|cx| future.as_mut().poll(cx)).await;
+            let request = seat
+                .close_admission()
+                .filter(|request| !request.answer.is_canceled());
+            self.started = Some(Started {
+                future,
+                seat,
+                request,
+            });
+        }
     }
 
-    /// The largest group that this member's handler should be in now.
+    /// Drops the closure's future, and with it any transaction that its call was lent.
+    pub(super) fn stop(&mut self) {
+        self.started = None;
+    }
+
+    /// Stops a member that is still waiting for its turn.
+    pub(super) fn withdraw_request(&mut self) {
+        if self.message().is_some() {
+            self.stop();
+        }
+    }
+
+    /// The message of a call that is waiting for a turn in a group.
+    pub(super) fn message(&self) -> Option<&Arc<Identity>> {
+        Some(&self.started.as_ref()?.request.as_ref()?.message)
+    }
+
+    /// The largest group that this member should be in now.
     pub(super) fn group_size(&self) -> usize {
-        self.request.as_ref().map_or(GroupSize::LARGEST, |request| {
-            request.message.registered.group_size.get()
-        })
-    }
-
-    pub(super) fn progress(&mut self) -> impl Future<Output = ()> + Unpin {
-        self.future.as_mut()
+        let finished = |started: &Started<DB, Fut>| matches!(*started.future, MaybeDone::Done(_));
+        match self.message() {
+            Some(message) => message.registered.group_size.get(),
+            None if self.started.as_ref().is_some_and(finished) => GroupSize::LARGEST,
+            None => 1,
+        }
     }
 
     /// Runs the body in the group's transaction. `None` if the closure dropped the call meanwhile.
@@ -66,50 +86,56 @@ impl<DB: Backend, T: Clone, Fut: Future> Member<DB, T, Fut> {
         lease: Lease<DB>,
         group: Arc<[Arc<Identity>]>,
     ) -> Option<Handback<DB>> {
+        let started = self.started.as_mut()?;
         let (handback, handed_back) = oneshot::channel();
-        self.request
-            .take()?
-            .answer
-            .send(Some(Turn::Lent {
-                lease,
-                group,
-                handback,
-            }))
-            .ok()?;
-        match future::select(self.progress(), handed_back).await {
+        started.answer(Some(Turn::Lent {
+            lease,
+            group,
+            handback,
+        }));
+        match future::select(started.future.as_mut(), handed_back).await {
             Either::Left(((), handed_back)) => handed_back.now_or_never()?.ok(),
             Either::Right((handback, _)) => handback.ok(),
         }
     }
 
-    /// Drops a call whose body ran in a group that did not commit.
-    pub(super) fn roll_back(&mut self) {
-        self.future.set(MaybeDone::Gone);
+    /// Tells a call that had no body to run what became of its message.
+    pub(super) fn skip(&mut self, verdict: Verdict) {
+        if let Some(started) = &mut self.started {
+            started.answer(Some(Turn::Skipped(verdict)));
+        }
     }
 
-    /// Drives the closure to its end, letting its call run alone if it has not run in a group.
+    /// Drives the closure to its end. Its call runs alone, unless a group has answered it.
     pub(super) async fn finish(
-        mut self,
+        self,
         store: &Store<DB>,
         call: &impl Fn(Slot<DB>, T) -> Fut,
     ) -> Fut::Output {
-        self.seat.let_run_alone();
-        if let Some(request) = self.request.take() {
-            let _ = request.answer.send(None);
-        }
-        if !matches!(*self.future, MaybeDone::Gone) {
-            self.progress().await;
-        }
-        if let Some(output) = self.future.as_mut().take_output() {
-            return output;
-        }
-        call(store.slot(), self.item.clone()).await
+        let Some(mut started) = self.started else {
+            return call(store.slot(), self.item).await;
+        };
+        started.seat.let_run_alone();
+        started.answer(None);
+        started.future.as_mut().await;
+        started
+            .future
+            .as_mut()
+            .take_output()
+            .expect("the future has just finished")
     }
 }
 
-impl<DB: Backend, T, Fut: Future> Drop for Member<DB, T, Fut> {
+impl<DB: Backend, Fut: Future> Started<DB, Fut> {
+    fn answer(&mut self, turn: Option<Turn<DB>>) {
+        if let Some(request) = self.request.take() {
+            let _ = request.answer.send(turn);
+        }
+    }
+}
+
+impl<DB: Backend, Fut: Future> Drop for Started<DB, Fut> {
     fn drop(&mut self) {
-        // A call that the closure spawned must not wait for a batch that is gone.
-        self.seat.let_run_alone();
+        self.seat.withdraw();
     }
 }

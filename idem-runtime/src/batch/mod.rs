@@ -6,9 +6,6 @@ mod member;
 mod slot;
 
 use std::collections::VecDeque;
-use std::pin::pin;
-
-use futures_util::future::{self, Either};
 
 pub(crate) use self::group_size::GroupSize;
 use self::member::Member;
@@ -29,81 +26,69 @@ impl<DB: Backend> Store<DB> {
     /// # }
     /// ```
     ///
-    /// If anything in a group fails, the group rolls back and `call` is called again, alone, for
-    /// each item whose body had run. So a body runs at most twice, and no call fails for another's
-    /// fault. Bodies in a group share `now()`, `SET LOCAL` and deferred constraints.
+    /// If anything in a group fails, the group rolls back and each item whose body had run runs
+    /// again, alone. So a body runs at most twice, and no call fails for another's fault. Bodies in
+    /// a group share `now()`, `SET LOCAL` and deferred constraints.
     ///
     /// A call joins a group if `call` passes the slot by value, before it awaits anything else, to
-    /// a handler that makes no outbound calls. Other calls run alone in their turn.
+    /// a handler that makes no outbound calls. Other calls run alone in their turn. To find out
+    /// which, the batch polls an item's future once ahead of its turn, and may drop it there and
+    /// make it again. So keep effects out of `call` before its first `await` has finished.
     ///
     /// # Panics
     ///
     /// A panic in a body that runs alone is passed on, as it would be without a batch.
-    pub async fn batch<T, F, Fut>(
+    pub fn batch<T, F, Fut>(
         &self,
         items: impl IntoIterator<Item = T>,
         call: F,
-    ) -> Vec<Fut::Output>
+    ) -> impl Future<Output = Vec<Fut::Output>>
     where
         T: Clone,
         F: Fn(Slot<DB>, T) -> Fut,
         Fut: Future,
     {
-        let mut items = items.into_iter().fuse();
-        let mut outputs = Vec::with_capacity(items.size_hint().0);
-        loop {
+        // With an adapter's closure inside it, the compiler could not prove the future `Send`.
+        let mut items = items.into_iter().collect::<Vec<T>>().into_iter();
+        async move {
+            let mut outputs = Vec::with_capacity(items.len());
             let mut members = VecDeque::new();
-            let mut room = GroupSize::LARGEST;
-            let mut loner = None;
-            while loner.is_none() && members.len() < room {
-                let Some(item) = items.next() else { break };
-                let member = Member::start(self, item, &call).await;
-                room = room.min(member.group_size());
-                if member.is_loner() {
-                    loner = Some(member);
-                } else {
-                    members.push_back(member);
+            loop {
+                let size = self.gather(&mut members, &mut items, &call).await;
+                if size == 0 {
+                    return outputs;
+                }
+                let reached = group::run(self, &mut members.make_contiguous()[..size]).await;
+                for member in members.drain(..reached) {
+                    outputs.push(member.finish(self, &call).await);
                 }
             }
-            if members.is_empty() && loner.is_none() {
-                return outputs;
-            }
-
-            let earlier = self.settle(members, &call, &mut outputs);
-            let Some(mut loner) = loner else {
-                earlier.await;
-                continue;
-            };
-            // What the loner is awaiting may hold a connection that the others need.
-            if let Either::Right(((), earlier)) =
-                future::select(pin!(earlier), loner.progress()).await
-            {
-                earlier.await;
-            }
-            outputs.push(loner.finish(self, &call).await);
         }
     }
 
-    /// Brings every member to its end, in order.
-    async fn settle<T, F, Fut>(
+    /// Starts members from the front, adding items as needed, and returns how many go together.
+    async fn gather<T: Clone, Fut: Future>(
         &self,
-        mut members: VecDeque<Member<DB, T, Fut>>,
-        call: &F,
-        outputs: &mut Vec<Fut::Output>,
-    ) where
-        T: Clone,
-        F: Fn(Slot<DB>, T) -> Fut,
-        Fut: Future,
-    {
-        while !members.is_empty() {
-            let size = members
-                .iter()
-                .map(Member::group_size)
-                .fold(members.len(), usize::min);
-            let reached = group::run(self, &mut members.make_contiguous()[..size]).await;
-            for member in members.drain(..reached) {
-                outputs.push(member.finish(self, call).await);
+        members: &mut VecDeque<Member<DB, T, Fut>>,
+        items: &mut impl Iterator<Item = T>,
+        call: &impl Fn(Slot<DB>, T) -> Fut,
+    ) -> usize {
+        let (mut size, mut room) = (0, GroupSize::LARGEST);
+        while size < room {
+            if size == members.len() {
+                members.extend(items.next().map(Member::new));
             }
+            let Some(member) = members.get_mut(size) else {
+                break;
+            };
+            member.start(self, call).await;
+            room = room.min(member.group_size());
+            if size >= room {
+                member.stop();
+                break;
+            }
+            size += 1;
         }
+        size
     }
 }

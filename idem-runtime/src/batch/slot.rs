@@ -21,8 +21,9 @@ pub struct Slot<DB: Backend> {
 /// What a slot shares with its batch.
 pub(super) struct Seat<DB: Backend> {
     admission: Mutex<Admission<DB>>,
-    /// Closed once the items before this one are settled.
-    earlier_items: Semaphore,
+    /// Gets a permit once the items before this one are settled, or is closed if the batch gives
+    /// up this start of the closure.
+    turn: Semaphore,
 }
 
 enum Admission<DB: Backend> {
@@ -49,7 +50,7 @@ impl<DB: Backend> Slot<DB> {
         let admission = Mutex::new(Admission::Open(thread::current().id()));
         let seat = Arc::new(Seat {
             admission,
-            earlier_items: Semaphore::new(0),
+            turn: Semaphore::new(0),
         });
         (
             Self {
@@ -68,13 +69,21 @@ impl<DB: Backend> Slot<DB> {
         let Some(seat) = &self.seat else {
             return Ok(None);
         };
-        if let Some(answer) = seat.request(groupable) {
-            return answer
+        let withdrawn = || {
+            Error::new(
+                ErrorKind::TransactionLost,
+                "the batch withdrew this call before its turn",
+            )
+        };
+        match seat.request(groupable) {
+            Some(answer) => answer.await.map_err(|_| withdrawn()),
+            None => seat
+                .turn
+                .acquire()
                 .await
-                .map_err(|_| Error::new(ErrorKind::TransactionLost, "the batch was dropped"));
+                .map(|_| None)
+                .map_err(|_| withdrawn()),
         }
-        let _closed = seat.earlier_items.acquire().await;
-        Ok(None)
     }
 }
 
@@ -106,7 +115,14 @@ impl<DB: Backend> Seat<DB> {
     }
 
     pub(super) fn let_run_alone(&self) {
-        self.earlier_items.close();
+        self.turn.add_permits(Semaphore::MAX_PERMITS);
+    }
+
+    /// Refuses the calls of a slot that outlived its closure, unless their turn has come.
+    pub(super) fn withdraw(&self) {
+        if self.turn.available_permits() == 0 {
+            self.turn.close();
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) enum Handback<DB: Backend> {
     /// The body succeeded, and the call waits to hear that the group committed.
     Done {
         lease: Lease<DB>,
-        lent_connection: bool,
+        in_doubt: bool,
         committed: oneshot::Sender<Result<(), Error>>,
     },
     /// The call will never return. The batch drops it and starts it again, alone.
@@ -82,7 +82,9 @@ impl<DB: Backend> Grouped<DB> {
             )
         };
         let handback = self.handback.take().ok_or_else(batch_dropped)?;
-        if self.tx.check_intact(1).await.is_err() || self.attempt.was_refused_a_key() {
+        // The next body must not be lent a transaction that this one broke.
+        let sound = self.tx.check_intact(1).await.is_ok() && self.tx.check_usable().await.is_ok();
+        if !sound || self.attempt.was_refused_a_key() {
             handback
                 .send(Handback::Failed)
                 .map_err(|_| batch_dropped())?;
@@ -90,14 +92,12 @@ impl<DB: Backend> Grouped<DB> {
         }
         let (committed, commit) = oneshot::channel();
         let Tx {
-            lease,
-            lent_connection,
-            ..
+            lease, in_doubt, ..
         } = self.tx;
         handback
             .send(Handback::Done {
                 lease,
-                lent_connection,
+                in_doubt,
                 committed,
             })
             .map_err(|_| batch_dropped())?;

@@ -21,7 +21,7 @@ use self::nested::Nested;
 use crate::call::{Call, Identity};
 use crate::run_on::Target;
 use crate::telemetry::Observation;
-use crate::{Ambient, Backend, Error, ErrorKind, Outcome, RunOn, Store, Tx};
+use crate::{Ambient, Backend, Error, ErrorKind, Outcome, RunOn, Slot, Store, Tx};
 
 /// A call whose guard has run.
 pub struct Run<'a, DB: Backend> {
@@ -48,7 +48,7 @@ pub fn enter<'a, DB: Backend>(
 impl<'a, DB: Backend> Run<'a, DB> {
     async fn enter(target: Target<'a, DB>, call: Call) -> Result<Self, Error> {
         let mut observation = Observation::start(call.handler);
-        let outcome = guard(target, call).await;
+        let outcome = admit(target, call).await;
         observation.guarded(&outcome);
         Ok(Self {
             outcome: outcome?,
@@ -111,34 +111,50 @@ impl<'a, DB: Backend> Run<'a, DB> {
     }
 }
 
-async fn guard<DB: Backend>(
+async fn admit<DB: Backend>(
     target: Target<'_, DB>,
     call: Call,
 ) -> Result<Outcome<Mode<'_, DB>>, Error> {
-    let (store, slot, is_last_call) = match &target {
-        Target::Store(store) => (*store, None, false),
-        Target::Slot(slot) => (&slot.store, Some(slot), true),
-        Target::SharedSlot(slot) => (&slot.store, Some(*slot), false),
-        Target::Outer(_) => {
-            let Target::Outer(tx) = target else {
-                unreachable!()
-            };
-            return Ok(Nested::enter(tx, call).await?.map(Mode::Nested));
+    match target {
+        Target::Store(store) => admit_outermost(store, Place::Nowhere, call).await,
+        Target::Slot(slot) => admit_outermost(&slot.store, Place::LastCallOf(&slot), call).await,
+        Target::SharedSlot(slot) => {
+            admit_outermost(&slot.store, Place::OneCallOf(slot), call).await
         }
-    };
+        Target::Outer(tx) => Ok(Nested::enter(tx, call).await?.map(Mode::Nested)),
+    }
+}
+
+/// Where a call stands in a batch. Only an item's last call can wait for a group's commit without
+/// changing the order of calls.
+enum Place<'a, DB: Backend> {
+    Nowhere,
+    OneCallOf(&'a Slot<DB>),
+    LastCallOf(&'a Slot<DB>),
+}
+
+async fn admit_outermost<'a, DB: Backend>(
+    store: &Store<DB>,
+    place: Place<'_, DB>,
+    call: Call,
+) -> Result<Outcome<Mode<'a, DB>>, Error> {
     let message = Arc::new(call.identify(store)?);
     refuse_second_transaction(store, &message)?;
     #[cfg(feature = "testing")]
     if let Some(probe) = &store.probe {
         probe.identified(&message);
     }
-    if let Some(slot) = slot {
-        let may_group = is_last_call && message.registered.calls_out.surely_not(message.handler);
-        if let Some(turn) = slot.wait_for_turn(may_group.then_some(&message)).await? {
-            return Ok(Grouped::enter(store, message, turn)?.map(Mode::Grouped));
+    let turn = match place {
+        Place::Nowhere => None,
+        Place::LastCallOf(slot) if message.registered.calls_out.surely_not(message.handler) => {
+            slot.wait_for_turn(Some(&message)).await?
         }
-    }
-    Ok(Alone::enter(store, message).await?.map(Mode::Alone))
+        Place::LastCallOf(slot) | Place::OneCallOf(slot) => slot.wait_for_turn(None).await?,
+    };
+    Ok(match turn {
+        Some(turn) => Grouped::enter(store, message, turn)?.map(Mode::Grouped),
+        None => Alone::enter(store, message).await?.map(Mode::Alone),
+    })
 }
 
 fn refuse_second_transaction<DB: Backend>(

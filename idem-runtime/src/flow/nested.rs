@@ -29,11 +29,12 @@ impl<'a, DB: Backend> Nested<'a, DB> {
             );
             return Err(tx.spoiled.insert(error).clone());
         }
+        tx.check_usable().await?;
         let wait = tx.store.guard_wait;
         let inner = tx.ambient.nested(Arc::clone(&message));
         let outer_depth = tx.lease.settled_depth().await?;
         let outer = mem::replace(&mut tx.ambient, inner);
-        tx.lent_connection = true;
+        tx.in_doubt = true;
         let nested = Self {
             tx,
             outer,
@@ -43,19 +44,20 @@ impl<'a, DB: Backend> Nested<'a, DB> {
 
         nested.tx.lease.begin_savepoint().await?;
         let verdicts = guard::judge(&mut nested.tx.lease, &[&message], wait).await;
-        let skipped = match verdicts.and_then(|mut verdicts| verdicts.remove(0)) {
-            Ok(Outcome::Applied(())) => {
-                match nested.tx.ambient.admit_nested(&mut nested.tx.lease).await {
-                    Ok(()) => return Ok(Outcome::Applied(nested)),
-                    Err(error) => Err(error),
-                }
+        let mut verdict = verdicts.and_then(|mut verdicts| verdicts.remove(0));
+        if guard::admits(&verdict) {
+            let recorded = nested.tx.ambient.admit_nested(&mut nested.tx.lease).await;
+            verdict = recorded.and(verdict);
+        }
+        match verdict {
+            Ok(Outcome::Applied(())) => Ok(Outcome::Applied(nested)),
+            Ok(Outcome::Duplicate) => nested.commit().await.map(|()| Outcome::Duplicate),
+            Ok(Outcome::Stale) => nested.commit().await.map(|()| Outcome::Stale),
+            Err(error) => {
+                nested.fail();
+                Err(error)
             }
-            Ok(Outcome::Duplicate) => Ok(Outcome::Duplicate),
-            Ok(Outcome::Stale) => Ok(Outcome::Stale),
-            Err(error) => Err(error),
-        };
-        nested.fail();
-        skipped
+        }
     }
 
     pub(super) fn fail(mut self) {

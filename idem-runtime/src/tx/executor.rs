@@ -2,8 +2,8 @@
 
 use futures_util::future::{self, BoxFuture};
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
-use sqlx::{Acquire, Connection, Describe, Either, Execute, Executor, SqlStr, Transaction};
+use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use sqlx::{Acquire, Describe, Either, Execute, Executor, SqlStr, Transaction};
 
 use super::ending::ending_keyword;
 use crate::backend::QueryParts;
@@ -13,6 +13,7 @@ impl<DB: Backend> Tx<DB> {
     /// The commit's proof notices an ended transaction, but only once the harm is done. This stops
     /// the plain cases before they are sent.
     fn check<'q>(&mut self, mut query: impl Execute<'q, DB>) -> sqlx::Result<QueryParts<DB>> {
+        self.check_not_ended()?;
         let (arguments, persistent) = (query.take_arguments(), query.persistent());
         let sql = query.sql();
         if let Some(keyword) = ending_keyword(sql.as_str(), DB::IMPLICIT_COMMITS) {
@@ -47,7 +48,10 @@ impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
         E: 'q + Execute<'q, DB>,
     {
         match self.check(query) {
-            Ok(query) => DB::executor(self.lease.connection_mut()).fetch_many(query),
+            Ok(query) => DB::executor(self.lease.connection_mut())
+                .fetch_many(query)
+                .inspect_err(|_| self.in_doubt = true)
+                .boxed(),
             Err(error) => stream::iter([Err(error)]).boxed(),
         }
     }
@@ -58,7 +62,10 @@ impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
         E: 'q + Execute<'q, DB>,
     {
         match self.check(query) {
-            Ok(query) => DB::executor(self.lease.connection_mut()).fetch_optional(query),
+            Ok(query) => DB::executor(self.lease.connection_mut())
+                .fetch_optional(query)
+                .inspect_err(|_| self.in_doubt = true)
+                .boxed(),
             Err(error) => future::err(error).boxed(),
         }
     }
@@ -71,14 +78,14 @@ impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
     where
         'c: 'e,
     {
-        DB::executor(self.lease.connection_mut()).prepare_with(sql, parameters)
+        DB::executor(self).prepare_with(sql, parameters)
     }
 
     fn describe<'e>(self, sql: SqlStr) -> BoxFuture<'e, sqlx::Result<Describe<DB>>>
     where
         'c: 'e,
     {
-        DB::executor(self.lease.connection_mut()).describe(sql)
+        DB::executor(self).describe(sql)
     }
 }
 
@@ -91,6 +98,6 @@ impl<'c, DB: Backend> Acquire<'c> for &'c mut Tx<DB> {
     }
 
     fn begin(self) -> BoxFuture<'c, sqlx::Result<Transaction<'c, DB>>> {
-        Connection::begin(&mut **self).boxed()
+        Tx::begin(self).boxed()
     }
 }

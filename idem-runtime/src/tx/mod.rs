@@ -7,6 +7,8 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use sqlx::{Connection, Transaction};
+
 use crate::call::Identity;
 use crate::lease::Lease;
 use crate::{Ambient, Backend, Error, ErrorKind, OutboundKey, StableKey, Step, Store};
@@ -14,7 +16,8 @@ use crate::{Ambient, Backend, Error, ErrorKind, OutboundKey, StableKey, Step, St
 /// A handler's transaction, which idem commits when the body returns `Ok`.
 ///
 /// `&mut *tx` is a sqlx executor, and can be passed to another handler to run it inside this
-/// transaction. `&mut **tx` is the connection. `tx.begin()` opens a savepoint.
+/// transaction. `&mut **tx` is the connection, for code that needs one; idem cannot see what is sent
+/// that way, so in a PostgreSQL batch it costs a round trip to check.
 pub struct Tx<DB: Backend> {
     pub(crate) lease: Lease<DB>,
     pub(crate) store: Store<DB>,
@@ -24,8 +27,9 @@ pub struct Tx<DB: Backend> {
     pub(crate) group: Option<Arc<[Arc<Identity>]>>,
     /// Why the transaction must not commit, whatever the body returns.
     pub(crate) spoiled: Option<Error>,
-    /// Whether the body had the bare connection, and so may have caught errors under a savepoint.
-    pub(crate) lent_connection: bool,
+    /// Whether a query failed or the body had the bare connection. The transaction may then have
+    /// failed or ended, or an error may have been caught under a savepoint.
+    pub(crate) in_doubt: bool,
 }
 
 impl<DB: Backend> Tx<DB> {
@@ -36,8 +40,20 @@ impl<DB: Backend> Tx<DB> {
             ambient,
             group: None,
             spoiled: None,
-            lent_connection: false,
+            in_doubt: false,
         }
+    }
+
+    /// Opens a savepoint. Dropping it undoes its writes, and committing it keeps them for the
+    /// handler's own commit.
+    ///
+    /// # Errors
+    ///
+    /// If the handler's transaction has already failed or ended.
+    pub async fn begin(&mut self) -> sqlx::Result<Transaction<'_, DB>> {
+        // sqlx answers a refused SAVEPOINT by rolling back the transaction around it.
+        self.check_usable().await?;
+        Connection::begin(&mut **self).await
     }
 
     /// The idempotency key for one outbound call: a UUID that is the same on every delivery of this
@@ -71,12 +87,29 @@ impl<DB: Backend> Tx<DB> {
         self.ambient.take_once(&step, Some(key))
     }
 
+    /// Refuses a transaction that further work must not be added to.
+    pub(crate) async fn check_usable(&mut self) -> Result<(), Error> {
+        self.check_not_ended()?;
+        if self.in_doubt {
+            self.lease.check_alive().await?;
+        }
+        Ok(())
+    }
+
+    fn check_not_ended(&self) -> Result<(), Error> {
+        if self.lease.depth() > 0 {
+            return Ok(());
+        }
+        let message = "the handler's transaction ended when a nested `begin()` failed; return that error with `?`";
+        Err(Error::new(ErrorKind::TransactionLost, message))
+    }
+
     /// Refuses a transaction that the body did not leave as it found it, at `depth`.
     pub(crate) async fn check_intact(&mut self, depth: usize) -> Result<(), Error> {
         if let Some(error) = &self.spoiled {
             return Err(error.clone());
         }
-        if self.lent_connection && self.lease.settled_depth().await? != depth {
+        if self.in_doubt && self.lease.settled_depth().await? != depth {
             let message = "the handler returned `Ok` with a nested transaction still open, or after its own had \
                            ended; commit or drop what `begin()` returns, and return SQL errors with `?`";
             return Err(Error::new(ErrorKind::TransactionLost, message));
@@ -95,7 +128,7 @@ impl<DB: Backend> Deref for Tx<DB> {
 
 impl<DB: Backend> DerefMut for Tx<DB> {
     fn deref_mut(&mut self) -> &mut DB::Connection {
-        self.lent_connection = true;
+        self.in_doubt = true;
         self.lease.connection_mut()
     }
 }

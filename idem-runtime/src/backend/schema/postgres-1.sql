@@ -61,6 +61,14 @@ CREATE FUNCTION idem_clock() RETURNS integer LANGUAGE sql STABLE AS $$
     SELECT floor(date_part('epoch', now()) - 1735689600)::integer
 $$;
 
+-- Runs if a handler's transaction is committed by anything but idem, and turns that into a rollback.
+CREATE FUNCTION idem_fence() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE invalid_transaction_termination USING MESSAGE =
+        'a COMMIT inside an #[idempotent] handler would part its claim from its effects; return Ok to commit';
+END
+$$;
+
 -- Inserts claims in order and returns those that were new. The SET clause gives the caller its own
 -- lock_timeout back.
 CREATE FUNCTION idem_claim(digests uuid[], handlers integer[], fingerprints bigint[], wait_ms text)
