@@ -109,6 +109,15 @@ CREATE FUNCTION public.idem_clock() RETURNS integer
     SELECT floor(date_part('epoch', now()) - 1735689600)::integer
 $$;
 
+CREATE FUNCTION public.idem_fence() RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    RAISE invalid_transaction_termination USING MESSAGE =
+        'a COMMIT inside an #[idempotent] handler would part its claim from its effects; return Ok to commit';
+END
+$$;
+
 CREATE TABLE public.idem_attempts (
     claim uuid NOT NULL,
     run uuid NOT NULL,
@@ -199,20 +208,20 @@ ALTER TABLE ONLY public.idem_claims ATTACH PARTITION public.idem_claims_0 FOR VA
 
 ALTER TABLE ONLY public.idem_claims ATTACH PARTITION public.idem_claims_1 FOR VALUES IN (1);
 
-INSERT INTO public.idem_attempts VALUES ('201b9abb-add5-30c1-1ba2-fcca33fb3cd0', 'b4bbe246-e979-4a25-a42b-f60f6fdc507b', '\x', -655263070, 'key "billing" "evt_unresolved"', 1767225600000, 0);
+INSERT INTO public.idem_attempts VALUES ('201b9abb-add5-30c1-1ba2-fcca33fb3cd0', 'aeb2b363-2dfd-4633-8893-c71ec6a8b9fb', '\x', -655263070, 'key "billing" "evt_unresolved"', 1767225600000, 0);
 
-INSERT INTO public.idem_claims_1 VALUES ('6eff8d89-1ae9-dc20-60b2-1a2c2465f65d', -655263070, 63213166, -2404479399481858845, 1);
-INSERT INTO public.idem_claims_1 VALUES ('2d50c44d-bef5-d703-f2b4-78d9a584619a', -655263070, 63213166, -2404614256086227359, 1);
-INSERT INTO public.idem_claims_1 VALUES ('c2c814c0-1f2c-7a4f-9677-df2de14080c3', -655263070, 63213166, -2404377347361864153, 1);
-INSERT INTO public.idem_claims_1 VALUES ('bfe2882a-aa81-7995-48a6-7ef830af8639', -655263070, 63213166, -2404479399481858845, 1);
-INSERT INTO public.idem_claims_1 VALUES ('a1406132-ecea-0c59-ea9c-da598f3dc831', -655263070, 63213166, -2404550679145609389, 1);
+INSERT INTO public.idem_claims_1 VALUES ('6eff8d89-1ae9-dc20-60b2-1a2c2465f65d', -655263070, 63214623, -2404479399481858845, 1);
+INSERT INTO public.idem_claims_1 VALUES ('2d50c44d-bef5-d703-f2b4-78d9a584619a', -655263070, 63214623, -2404614256086227359, 1);
+INSERT INTO public.idem_claims_1 VALUES ('c2c814c0-1f2c-7a4f-9677-df2de14080c3', -655263070, 63214623, -2404377347361864153, 1);
+INSERT INTO public.idem_claims_1 VALUES ('bfe2882a-aa81-7995-48a6-7ef830af8639', -655263070, 63214623, -2404479399481858845, 1);
+INSERT INTO public.idem_claims_1 VALUES ('a1406132-ecea-0c59-ea9c-da598f3dc831', -655263070, 63214623, -2404550679145609389, 1);
 
-INSERT INTO public.idem_dead_letters VALUES ('01a2d6f5-de1b-7134-8577-59a21e7b3788', 'format', 'charges', '0@9', '\x6b', '\x000000000000000563655f696400000000000000056576745f39', '\xff006e6f74206a736f6e', 'the body is not JSON', 1, 1798902767132, NULL);
+INSERT INTO public.idem_dead_letters VALUES ('01a2d70c-1949-74b4-b21f-77e8aa6fd318', 'format', 'charges', '0@9', '\x6b', '\x000000000000000563655f696400000000000000056576745f39', '\xff006e6f74206a736f6e', 'the body is not JSON', 1, 1798904224074, NULL);
 
 INSERT INTO public.idem_handlers VALUES (-655263070, 'format.charge', 'dedup_table', 'format.charge', 3024000, 1, 'format', 'charge', 'Message', 'source, id');
 INSERT INTO public.idem_handlers VALUES (1129570420, 'format.project', 'versioned', 'format.orders', 3024000, 1, 'format', 'project', 'Message', 'id');
 
-INSERT INTO public.idem_partitions VALUES (1, 'open', 63213166, NULL, NULL);
+INSERT INTO public.idem_partitions VALUES (1, 'open', 63214623, NULL, NULL);
 
 INSERT INTO public.idem_schema VALUES (1);
 

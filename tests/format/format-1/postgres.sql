@@ -70,6 +70,15 @@ CREATE FUNCTION public.idem_clock() RETURNS integer
     SELECT floor(date_part('epoch', now()) - 1735689600)::integer
 $$;
 
+CREATE FUNCTION public.idem_fence() RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    RAISE invalid_transaction_termination USING MESSAGE =
+        'a COMMIT inside an #[idempotent] handler would part its claim from its effects; return Ok to commit';
+END
+$$;
+
 CREATE TABLE public.idem_attempts (
     claim uuid NOT NULL,
     run uuid NOT NULL,
@@ -130,15 +139,15 @@ CREATE TABLE public.idem_versions (
 )
 WITH (fillfactor='80');
 
-INSERT INTO public.idem_attempts VALUES ('201b9abb-add5-30c1-1ba2-fcca33fb3cd0', 'ebf020d1-374c-47e6-a267-c5327b72a37e', '\x', -655263070, 'key "billing" "evt_unresolved"', 1767225600000, 0);
+INSERT INTO public.idem_attempts VALUES ('201b9abb-add5-30c1-1ba2-fcca33fb3cd0', '2865df5c-758e-4b24-908e-0e3da9a99f42', '\x', -655263070, 'key "billing" "evt_unresolved"', 1767225600000, 0);
 
-INSERT INTO public.idem_claims VALUES ('6eff8d89-1ae9-dc20-60b2-1a2c2465f65d', -655263070, 63213164, -2404479399481858845);
-INSERT INTO public.idem_claims VALUES ('2d50c44d-bef5-d703-f2b4-78d9a584619a', -655263070, 63213165, -2404614256086227359);
-INSERT INTO public.idem_claims VALUES ('c2c814c0-1f2c-7a4f-9677-df2de14080c3', -655263070, 63213165, -2404377347361864153);
-INSERT INTO public.idem_claims VALUES ('bfe2882a-aa81-7995-48a6-7ef830af8639', -655263070, 63213165, -2404479399481858845);
-INSERT INTO public.idem_claims VALUES ('a1406132-ecea-0c59-ea9c-da598f3dc831', -655263070, 63213165, -2404550679145609389);
+INSERT INTO public.idem_claims VALUES ('6eff8d89-1ae9-dc20-60b2-1a2c2465f65d', -655263070, 63214621, -2404479399481858845);
+INSERT INTO public.idem_claims VALUES ('2d50c44d-bef5-d703-f2b4-78d9a584619a', -655263070, 63214622, -2404614256086227359);
+INSERT INTO public.idem_claims VALUES ('c2c814c0-1f2c-7a4f-9677-df2de14080c3', -655263070, 63214622, -2404377347361864153);
+INSERT INTO public.idem_claims VALUES ('bfe2882a-aa81-7995-48a6-7ef830af8639', -655263070, 63214622, -2404479399481858845);
+INSERT INTO public.idem_claims VALUES ('a1406132-ecea-0c59-ea9c-da598f3dc831', -655263070, 63214622, -2404550679145609389);
 
-INSERT INTO public.idem_dead_letters VALUES ('01a2d6f5-d9d3-73b8-be86-4bcb983487dd', 'format', 'charges', '0@9', '\x6b', '\x000000000000000563655f696400000000000000056576745f39', '\xff006e6f74206a736f6e', 'the body is not JSON', 1, 1798902766036, NULL);
+INSERT INTO public.idem_dead_letters VALUES ('01a2d70c-152c-7e00-af7e-af7c5d79379d', 'format', 'charges', '0@9', '\x6b', '\x000000000000000563655f696400000000000000056576745f39', '\xff006e6f74206a736f6e', 'the body is not JSON', 1, 1798904223022, NULL);
 
 INSERT INTO public.idem_handlers VALUES (-655263070, 'format.charge', 'dedup_table', 'format.charge', 3024000, 1, 'format', 'charge', 'Message', 'source, id');
 INSERT INTO public.idem_handlers VALUES (1129570420, 'format.project', 'versioned', 'format.orders', 3024000, 1, 'format', 'project', 'Message', 'id');
