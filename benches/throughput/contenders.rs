@@ -68,16 +68,24 @@ async fn credit<DB: Statements>(tx: &mut Tx<DB>, message: &Message) -> sqlx::Res
     body(&mut *tx, message).await
 }
 
+#[idempotent(key = "event_id", strategy = "dedup_table")]
+async fn credit_on_connection<DB: Statements>(
+    tx: &mut Tx<DB>,
+    message: &Message,
+) -> sqlx::Result<()> {
+    body(DB::as_executor(tx), message).await
+}
+
 #[idempotent(key = "event_id", strategy = "versioned")]
 async fn project<DB: Statements>(tx: &mut Tx<DB>, message: &Message) -> sqlx::Result<()> {
     body(&mut *tx, message).await
 }
 
 async fn with_idem<DB: Statements>(on: impl RunOn<DB>, traffic: Traffic, message: &Message) {
-    let result = if traffic == Traffic::Versioned {
-        project(on, message).await
-    } else {
-        credit(on, message).await
+    let result = match traffic {
+        Traffic::Versioned => project(on, message).await,
+        Traffic::OnBareConnection => credit_on_connection(on, message).await,
+        _ => credit(on, message).await,
     };
     expect(result.map(drop), message);
 }

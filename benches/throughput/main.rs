@@ -65,6 +65,7 @@ fn scenarios() -> Vec<Scenario> {
         Scenario { traffic: Traffic::Versioned, ..usual("Versioned, entities repeated") },
         Scenario { traffic: Traffic::OnePercentFail, ..usual("1% of bodies fail") },
         Scenario { traffic: Traffic::HotRows, ..usual("100 hot rows") },
+        Scenario { traffic: Traffic::OnBareConnection, ..usual("Bodies on the bare connection") },
         Scenario { database: Dialect::Sqlite, ..usual("SQLite, 8 writers") },
         Scenario { database: Dialect::Sqlite, workers: 1, ..usual("SQLite, 1 writer") },
         Scenario { database: Dialect::MySql, ..usual("MariaDB") },

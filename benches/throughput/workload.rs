@@ -17,6 +17,8 @@ pub enum Traffic {
     Versioned,
     OnePercentFail,
     HotRows,
+    /// New messages, whose bodies use `&mut **tx`.
+    OnBareConnection,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
