@@ -115,9 +115,29 @@ impl Account {
         if object.amount > 0 {
             body["amount"] = json!(object.amount);
         }
+        if object.resource == "charges" {
+            complete_charge(&mut body);
+        }
         self.objects.push(object);
         Reply::new(StatusCode::OK, body)
     }
+}
+
+/// Adds the fields without which a typed client, such as async-stripe, cannot read a charge.
+fn complete_charge(charge: &mut Value) {
+    charge["amount_captured"] = charge["amount"].clone();
+    charge["amount_refunded"] = json!(0);
+    charge["billing_details"] = json!({});
+    charge["captured"] = json!(true);
+    charge["created"] = json!(0);
+    charge["disputed"] = json!(false);
+    charge["livemode"] = json!(false);
+    charge["metadata"] = json!({});
+    charge["paid"] = json!(true);
+    charge["refunded"] = json!(false);
+    // A reply's `source` is an object, where a request's is a token.
+    charge["source"] = Value::Null;
+    charge["status"] = json!("succeeded");
 }
 
 fn amount(request: &Request) -> i64 {

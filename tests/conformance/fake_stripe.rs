@@ -61,3 +61,17 @@ async fn it_answers_409_while_a_key_is_in_flight() {
     let answers = tokio::join!(post(&stripe, "charges", "a", "visa"), second);
     assert_eq!(answers, ((200, false), (409, false)));
 }
+
+#[tokio::test]
+async fn a_charge_has_the_fields_that_typed_clients_require() {
+    const REQUIRED: &str = "amount amount_captured amount_refunded billing_details captured created \
+        currency disputed id livemode metadata paid refunded status";
+    let stripe = FakeStripe::start().await;
+    let request = http_client().post(format!("{}/v1/charges", stripe.url()));
+    let request = request.form(&[("amount", "100"), ("currency", "usd"), ("source", "visa")]);
+    let charge: serde_json::Value = request.send().await.unwrap().json().await.unwrap();
+    for field in REQUIRED.split(' ') {
+        assert!(!charge[field].is_null(), "no {field}");
+    }
+    assert!(!charge["source"].is_string());
+}
