@@ -66,7 +66,8 @@ impl Source {
             && words.ends_in("new generate create_id");
         if words.has("new_v4 new_v7 new_v6 new_v1 now_v7 now_v6 now_v1 uuid4 uuid_v4 uuidv4 nanoid")
             || words.has(
-                "rand random fastrand getrandom rng gen_range next_u32 next_u64 new_uuid gen_uuid generate_uuid generate_id",
+                "rand random fastrand getrandom rng gen_range next_u32 next_u64 new_uuid gen_uuid generate_uuid generate_id \
+                 idempotent_with_uuid",
             )
             || new_id
         {

@@ -221,7 +221,12 @@ impl Visit<'_> for Walk {
             Expr::Assign(assignment) => self.check_assignment(assignment),
             Expr::Call(call) => {
                 if let Expr::Path(function) = &*call.func {
-                    self.check_arguments(&full_name(&function.path), &Vec::from_iter(&call.args));
+                    let name = full_name(&function.path);
+                    self.check_arguments(&name, &Vec::from_iter(&call.args));
+                    // async-stripe's, which makes a key and sends it.
+                    if name.ends_with("idempotent_with_uuid") {
+                        self.require_stable_key(expr);
+                    }
                     if is_query(&function.path) {
                         let query = self.scope.value(expr);
                         self.note_sql(query);

@@ -31,6 +31,8 @@ fn unstable_idempotency_keys_are_refused() {
             "payment.idempotency_key = Some(Uuid::new_v4());",
             "dynamo.transact_write_items().client_request_token(Uuid::new_v4());",
             "client.with_strategy(RequestStrategy::Idempotent(Uuid::new_v4().to_string()));",
+            "charge.customize().request_strategy(RequestStrategy::idempotent_with_uuid());",
+            "let once = RequestStrategy::idempotent_with_uuid(); client.with_strategy(once);",
             r#"let key; key = Uuid::new_v4(); tx.outbound_key_as("charge", &key)?;"#,
             r#"tokio::try_join!(a.header("Idempotency-Key", fastrand::u64(..)).send(), b)?;"#,
         ],
