@@ -3,6 +3,8 @@
 use std::error::Error as StdError;
 use std::ops::Deref;
 
+use idem_runtime::sqlx;
+
 use crate::{Position, SourceError};
 
 /// Any error, boxed.
@@ -76,13 +78,34 @@ impl HandlerError<via::LocalPointer> for Box<dyn StdError> {
 
 /// An error and its causes, on one line.
 pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
-    let mut text = error.to_string();
+    let mut text = words(error);
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
-        let cause = cause.to_string();
+        let cause = words(cause);
         // Many errors repeat their cause in their own message.
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
     }
     text
+}
+
+/// What an error says. sqlx would blame the database for an error of idem's that it only carries.
+fn words(error: &(dyn StdError + 'static)) -> String {
+    let carried = error
+        .downcast_ref()
+        .and_then(sqlx::Error::as_database_error)
+        .and_then(|inner| inner.try_downcast_ref::<idem_runtime::Error>());
+    carried.map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_of_idem_inside_one_of_sqlx_reads_as_itself() {
+        let own = idem_runtime::Error::from(sqlx::Error::PoolTimedOut);
+        let expected = own.to_string();
+        assert_eq!(describe(&sqlx::Error::from(own)), expected);
+    }
 }
