@@ -119,7 +119,7 @@ mod tests {
             }
 
             finished.sort_unstable();
-            assert_eq!(finished, Vec::from_iter(0..keys.len()), "seed {seed}");
+            assert_eq!(finished, (0..keys.len()).collect::<Vec<_>>(), "seed {seed}");
             assert!(schedule.behind.is_empty(), "seed {seed}: a key leaked");
         }
     }
