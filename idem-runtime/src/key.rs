@@ -44,7 +44,7 @@ fn length_prefix(field: &[u8]) -> [u8; 8] {
 /// Whether text can identify anything. Producers send these values when they have no id, and
 /// two messages without an id are not one message.
 pub(crate) fn is_usable(part: &str) -> bool {
-    !part.trim().is_empty() && part != "00000000-0000-0000-0000-000000000000"
+    !part.trim().is_empty() && Uuid::try_parse(part) != Ok(Uuid::nil())
 }
 
 /// The names given to `Store::scoped`, outermost first.

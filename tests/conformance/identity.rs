@@ -137,7 +137,7 @@ async fn absent_and_blank_keys_are_refused<DB: TestBackend>(db: &TestDb<DB>) {
     let store = db.store().await;
     for _second_message_with_the_same_fault in 0..2 {
         for handler in Handler::ALL {
-            for blank in ["", " ", "\t\r\n"] {
+            for blank in ["", " ", "\t\r\n", "00000000000000000000000000000000"] {
                 assert_fails(handler.deliver(&store, blank).await, ErrorKind::InvalidKey);
             }
         }

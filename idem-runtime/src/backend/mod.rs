@@ -25,8 +25,13 @@ use crate::{Error, ErrorKind};
 
 /// A database that idem runs on: `sqlx::Sqlite`, `sqlx::Postgres` or `sqlx::MySql`, each behind
 /// its feature. Name it to write a handler or a helper for all of them. It cannot be implemented.
+#[diagnostic::on_unimplemented(
+    message = "idem-runtime was built without support for `{Self}`",
+    note = "turn on its `sqlite`, `postgres` or `mysql` feature; other databases, and `sqlx::Any`, are not supported"
+)]
 pub trait Backend: sqlx::Database + Dialect + Sweep {}
 
+#[diagnostic::do_not_recommend]
 impl<DB: Sweep> Backend for DB {}
 
 /// How many calls a transaction serves.

@@ -28,17 +28,14 @@ pub(super) enum Use {
     /// A call that succeeded, or whose fate idem cannot see. The step cannot be taken again.
     Spent,
     /// A request in flight, by the hash of its content.
-    #[cfg(feature = "reqwest")]
     Sending([u8; 32]),
     /// A request that failed, and may be sent again unchanged.
-    #[cfg(feature = "reqwest")]
     Failed([u8; 32]),
 }
 
 impl Use {
     fn may_follow(self, earlier: Self) -> bool {
         match (earlier, self) {
-            #[cfg(feature = "reqwest")]
             (Self::Failed(before), Self::Sending(now)) => before == now,
             _ => false,
         }

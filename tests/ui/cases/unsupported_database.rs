@@ -1,0 +1,8 @@
+use idem_runtime::Store;
+
+#[derive(Debug)]
+struct Oracle;
+
+fn open(_: &Store<Oracle>) {}
+
+fn main() {}
