@@ -26,6 +26,9 @@ struct Options {
     /// How many claims each day of `storage` adds
     #[arg(long, default_value_t = 20_000)]
     daily: u32,
+    /// How many days `storage` lives through
+    #[arg(long, default_value_t = 100, value_parser = 5..=10_000)]
+    days: i64,
     /// Waits for a line of input between filling tables and timing, to let the machine settle
     #[arg(long)]
     pause: bool,

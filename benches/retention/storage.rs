@@ -1,4 +1,4 @@
-//! The storage that 100 days of claims settle at, with one prune a day.
+//! The storage that claims settle at, with one prune a day.
 
 use anyhow::Result;
 use idem_runtime::Layout;
@@ -15,8 +15,8 @@ pub async fn run<DB: TestBackend>(options: &Options, layout: Layout) -> Result<(
     println!("\n{}, {layout:?}, {} claims a day", DB::NAME, options.daily);
     println!("| Days | Most claims | Most MB | Most bytes a claim |\n|---|---|---|---|");
 
-    let mut sizes = Vec::new();
-    for day in 1..=100 {
+    let (mut sizes, stretch) = (Vec::new(), options.days / 5);
+    for day in 1..=options.days {
         fixture
             .fill(options.daily, &(day * DAY - DAY / 2).to_string())
             .await;
@@ -38,12 +38,12 @@ pub async fn run<DB: TestBackend>(options: &Options, layout: Layout) -> Result<(
         }
         sizes.push((claims, bytes(db).await));
 
-        if day % 20 == 0 {
+        if day % stretch == 0 {
             let most = |figure: fn(&(i64, i64)) -> i64| sizes.iter().map(figure).max().unwrap_or(0);
             let tenths = most(|(claims, bytes)| bytes * 10 / claims);
             println!(
                 "| {} to {day} | {} | {} | {}.{} |",
-                day - 19,
+                day - stretch + 1,
                 most(|size| size.0),
                 most(|size| size.1) / 1_000_000,
                 tenths / 10,

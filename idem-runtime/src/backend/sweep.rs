@@ -45,13 +45,14 @@ pub trait Sweep: Dialect {
         Sql::new(statements)
     }
 
-    /// The slice that begins at `start`. The first begins at 0.
+    /// The slice that begins at `start` and spans about `length` rows. The first begins at 0.
     fn slice(
         connection: &mut Self::Connection,
         rows: &Selection,
         start: u128,
+        length: u64,
     ) -> impl Pending<Slice> {
-        key_range::<Self>(connection, rows, start)
+        key_range::<Self>(connection, rows, start, length)
     }
 
     /// Deletes a slice's rows in one transaction. It may pass over rows that others have locked.
@@ -92,13 +93,14 @@ async fn key_range<DB: Dialect>(
     connection: &mut DB::Connection,
     rows: &Selection,
     start: u128,
+    length: u64,
 ) -> Result<Slice, Error> {
     // MariaDB turns an `IN` list of 1,000 into a join, which may lock more.
-    const ROWS: u32 = 900;
+    let length = length.min(900);
     let Selection { table, key, .. } = rows;
     let from = format!("{key} >= x'{start:032x}'");
     let select =
-        format!("SELECT {key} FROM {table} WHERE {from} ORDER BY {key} LIMIT 1 OFFSET {ROWS}");
+        format!("SELECT {key} FROM {table} WHERE {from} ORDER BY {key} LIMIT 1 OFFSET {length}");
     let last = match Sql::new(select).run::<DB>(connection).await?.rows.first() {
         Some(row) => row.get::<Digest>(0)?.as_u128(),
         None => u128::MAX,
@@ -136,11 +138,13 @@ impl Sweep for sqlx::Postgres {
         connection: &mut Self::Connection,
         rows: &Selection,
         start: u128,
+        length: u64,
     ) -> Result<Slice, Error> {
-        const PAGES: u128 = 16;
+        const CLAIMS_A_PAGE: u64 = 157;
         let size = Sql::new(format!("SELECT {}", super::partition::pages(&rows.storage)));
         let pages: i64 = size.run::<Self>(connection).await?.row()?.get(0)?;
-        let (pages, end) = (pages.unsigned_abs().into(), start + PAGES);
+        let pages = pages.unsigned_abs().into();
+        let end = start + u128::from(length.div_ceil(CLAIMS_A_PAGE));
         Ok(Slice {
             rows: rows.narrowed(&format!("ctid >= '({start},0)' AND ctid < '({end},0)'")),
             next: (end < pages).then_some(end),

@@ -16,7 +16,14 @@ pub(super) enum Expiring {
 impl Expiring {
     pub(super) fn expired<DB: Backend>(self) -> Selection {
         match self {
-            Self::Claims => claims(outlived(&claim_age::<DB>())),
+            Self::Claims => {
+                // One comparison passes over most rows, without a look at their handler.
+                let clock = DB::CLAIM_CLOCK;
+                let old = format!(
+                    "claimed_at < (SELECT {clock} - min(retention_secs) FROM idem_handlers)"
+                );
+                claims(old).narrowed(&outlived(&claim_age::<DB>()))
+            }
             Self::Attempts => {
                 let age = format!("((SELECT {}) - started_at) / 1000", DB::NOW_MS);
                 let condition = format!("settled = 1 AND {}", outlived(&age));

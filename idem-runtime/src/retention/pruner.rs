@@ -16,10 +16,16 @@ pub(super) struct Pruner<'a, DB: Backend> {
     names: HashMap<i64, String>,
 }
 
+/// How many rows a slice should change. Handlers' commits queue behind the log that it writes.
+const CHANGES: u64 = 300;
+/// How many rows a slice may read.
+const LONGEST_SLICE: u64 = 5000;
+
 /// A place in a walk through some rows.
 pub(super) struct Walk<'r> {
     rows: &'r Selection,
     next: Option<u128>,
+    length: u64,
     /// When the last slice began, and how much of the table ends with it.
     last: Option<(Instant, f64)>,
 }
@@ -29,8 +35,14 @@ impl<'r> Walk<'r> {
         Self {
             rows,
             next: Some(0),
+            length: CHANGES,
             last: None,
         }
+    }
+
+    /// Sizes the next slice by the number of rows that the last one changed.
+    pub(super) fn changed(&mut self, rows: u64) {
+        self.length = (self.length * CHANGES / rows.max(CHANGES / 2)).clamp(CHANGES, LONGEST_SLICE);
     }
 }
 
@@ -61,6 +73,7 @@ impl<'a, DB: Backend> Pruner<'a, DB> {
             if !counts.is_empty() && !self.is_dry_run() {
                 counts = remove(self.store(), &slice).await?;
             }
+            walk.changed(counts.iter().map(|(_, rows)| rows).sum());
             self.tally(kind, counts).await?;
         }
         Ok(())
@@ -74,6 +87,7 @@ impl<'a, DB: Backend> Pruner<'a, DB> {
             for (handler, rows) in count(self.store(), &slice).await? {
                 *totals.entry(handler).or_default() += rows;
             }
+            walk.changed(0);
         }
         Ok(totals.into_iter().collect())
     }
@@ -99,7 +113,7 @@ impl<'a, DB: Backend> Pruner<'a, DB> {
         tokio::time::sleep(rest).await;
         let began = Instant::now();
         let mut connection = self.store().pool().acquire().await?;
-        let slice = DB::slice(&mut connection, walk.rows, start).await?;
+        let slice = DB::slice(&mut connection, walk.rows, start, walk.length).await?;
         (walk.next, walk.last) = (slice.next, Some((began, slice.fraction)));
         Ok(Some(slice.rows))
     }

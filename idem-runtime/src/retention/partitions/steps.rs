@@ -113,7 +113,7 @@ async fn carry<DB: Backend>(
     let live = partition::within(partition.number, &expiry::live_claims::<DB>());
     let mut walk = Walk::through(&live);
     while let Some(slice) = pruner.advance(&mut walk).await? {
-        run(store, &Partition::carry(&slice)).await?;
+        walk.changed(run(store, &Partition::carry(&slice)).await?.affected);
     }
     // After a VACUUM FULL the walk may have missed rows, so the partition stays sealed for another.
     let done = format!("{} AND {file} = {before}", partition.enter(Stage::Carried));
