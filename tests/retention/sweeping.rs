@@ -25,7 +25,10 @@ database_tests!(
     a_cancelled_prune_leaves_the_pool_clean,
 );
 database_tests!(servers: pruning_does_not_wait_for_a_running_handler);
-database_tests!(postgres: a_claim_outlasts_the_last_second_of_its_retention);
+database_tests!(postgres:
+    a_claim_outlasts_the_last_second_of_its_retention,
+    a_run_of_expired_claims_after_live_ones_goes_in_short_transactions,
+);
 
 async fn each_handler_has_its_own_retention<DB: TestBackend>(db: &TestDb<DB>) {
     let store = db.store().await;
@@ -58,6 +61,28 @@ async fn a_claim_outlasts_the_last_second_of_its_retention(db: &TestDb<sqlx::Pos
     assert_eq!(store.prune().await.unwrap().claims, counts([]));
     db.set_claim_clock(DAY + 1).await;
     assert_eq!(store.prune().await.unwrap().claims, counts([("day", 1)]));
+}
+
+async fn a_run_of_expired_claims_after_live_ones_goes_in_short_transactions(
+    db: &TestDb<sqlx::Postgres>,
+) {
+    let store = db.store().await;
+    db.run(
+        "INSERT INTO idem_claims (digest, handler, claimed_at)
+         SELECT gen_random_uuid(), (SELECT id FROM idem_handlers WHERE name = 'day'), idem_clock() * (n <= 10000)::int
+         FROM generate_series(1, 15000) n",
+    )
+    .await;
+
+    let mut totals = vec![0];
+    let prune = store
+        .prune()
+        .on_progress(|progress| totals.push(progress.removed));
+    assert_eq!(prune.await.unwrap().claims, counts([("day", 5000)]));
+    assert!(
+        totals.windows(2).all(|pair| pair[1] - pair[0] <= 1200),
+        "{totals:?}"
+    );
 }
 
 async fn a_departed_handler_is_pruned_and_an_unknown_one_is_not<DB: TestBackend>(db: &TestDb<DB>) {

@@ -19,11 +19,14 @@ pub(super) struct Pruner<'a, DB: Backend> {
 /// How many rows a slice should change. Handlers' commits queue behind the log that it writes.
 const CHANGES: u64 = 300;
 /// How many rows a slice may read.
-const LONGEST_SLICE: u64 = 5000;
+const LONGEST_SLICE: u64 = 15_000;
+/// The rest after a slice, as a multiple of the time that it took.
+const REST: u32 = 2;
 
 /// A place in a walk through some rows.
 pub(super) struct Walk<'r> {
     rows: &'r Selection,
+    start: u128,
     next: Option<u128>,
     length: u64,
     /// When the last slice began, and how much of the table ends with it.
@@ -34,6 +37,7 @@ impl<'r> Walk<'r> {
     pub(super) fn through(rows: &'r Selection) -> Self {
         Self {
             rows,
+            start: 0,
             next: Some(0),
             length: CHANGES,
             last: None,
@@ -43,6 +47,11 @@ impl<'r> Walk<'r> {
     /// Sizes the next slice by the number of rows that the last one changed.
     pub(super) fn changed(&mut self, rows: u64) {
         self.length = (self.length * CHANGES / rows.max(CHANGES / 2)).clamp(CHANGES, LONGEST_SLICE);
+    }
+
+    /// Goes back to the start of the last slice, which ran into many more rows than it should change.
+    fn retry_shorter(&mut self) {
+        (self.next, self.length, self.last) = (Some(self.start), CHANGES, None);
     }
 }
 
@@ -70,10 +79,16 @@ impl<'a, DB: Backend> Pruner<'a, DB> {
         while let Some(slice) = self.advance(&mut walk).await? {
             // Most slices have nothing to remove, and finding that out takes no lock.
             let mut counts = count(self.store(), &slice).await?;
-            if !counts.is_empty() && !self.is_dry_run() {
+            let found = counts.iter().map(|(_, rows)| rows).sum();
+            if self.is_dry_run() || found == 0 {
+                walk.changed(0);
+            } else if found > 4 * CHANGES && walk.length > CHANGES {
+                walk.retry_shorter();
+                continue;
+            } else {
+                walk.changed(found);
                 counts = remove(self.store(), &slice).await?;
             }
-            walk.changed(counts.iter().map(|(_, rows)| rows).sum());
             self.tally(kind, counts).await?;
         }
         Ok(())
@@ -92,15 +107,15 @@ impl<'a, DB: Backend> Pruner<'a, DB> {
         Ok(totals.into_iter().collect())
     }
 
-    /// Reports the last slice as done, and returns the next after resting for as long as that one
-    /// took. So pruning slows down when the database does.
+    /// Reports the last slice as done, and returns the next after a rest in proportion to that
+    /// one's time. So pruning slows down when the database does.
     pub(super) async fn advance(
         &mut self,
         walk: &mut Walk<'_>,
     ) -> Result<Option<Selection>, Error> {
         let mut rest = Duration::ZERO;
         if let Some((began, fraction)) = walk.last {
-            rest = began.elapsed();
+            rest = began.elapsed() * REST;
             (self.request.on_progress)(PruneProgress {
                 table: &walk.rows.storage,
                 fraction,
@@ -114,6 +129,7 @@ impl<'a, DB: Backend> Pruner<'a, DB> {
         let began = Instant::now();
         let mut connection = self.store().pool().acquire().await?;
         let slice = DB::slice(&mut connection, walk.rows, start, walk.length).await?;
+        walk.start = start;
         (walk.next, walk.last) = (slice.next, Some((began, slice.fraction)));
         Ok(Some(slice.rows))
     }
