@@ -24,3 +24,6 @@ mod batches {}
 
 #[doc = include_str!("../docs/migrating.md")]
 mod migrating {}
+
+#[doc = include_str!("../docs/retention.md")]
+mod retention {}

@@ -12,7 +12,7 @@ use crate::text;
 
 /// What a claim takes with its index, as `docs/retention.md` measures it.
 const BYTES_PER_CLAIM: [(&str, u64); 3] =
-    [(Postgres::NAME, 101), (MySql::NAME, 81), (Sqlite::NAME, 36)];
+    [(Postgres::NAME, 102), (MySql::NAME, 85), (Sqlite::NAME, 37)];
 
 pub fn of_claims<DB: Backend>(claims: u64) -> u64 {
     let measured = BYTES_PER_CLAIM.iter().find(|(name, _)| *name == DB::NAME);
