@@ -18,7 +18,7 @@ use crate::{Backend, Error, ErrorKind};
 /// How long an idle connection waits for another transaction.
 const LINGER: Duration = Duration::from_millis(1);
 /// How long after leaving the pool a connection may still begin a transaction.
-const TENURE: Duration = Duration::from_millis(40);
+const TENURE: Duration = Duration::from_millis(60);
 /// How long a rollback may take before the connection is closed instead.
 const CLEAN_UP: Duration = Duration::from_secs(5);
 

@@ -118,7 +118,7 @@ impl<DB: Backend> Store<DB> {
 
     /// Takes a connection from the pool for every transaction, at two more round trips each.
     ///
-    /// By default, back-to-back calls in one scope share a connection for up to 40 ms. Choose this
+    /// By default, back-to-back calls in one scope share a connection for up to 60 ms. Choose this
     /// if the pool's `before_acquire` or `after_release` hook has to run for each call, for example
     /// to set a tenant's role without a [scope](Self::scoped) for that tenant.
     #[must_use]
