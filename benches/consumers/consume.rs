@@ -14,7 +14,7 @@ use idem_runtime::{Store, Tx, idempotent};
 use rdkafka::consumer::{Consumer as _, StreamConsumer};
 use rdkafka::{ClientConfig, Message};
 use serde::Deserialize;
-use sqlx::{PgConnection, PgPool, Postgres};
+use sqlx::{PgExecutor, PgPool, Postgres};
 use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinSet;
 use uuid::Uuid;
@@ -34,19 +34,19 @@ struct Deposit {
     amount: i64,
 }
 
-async fn write(connection: &mut PgConnection, deposit: &Deposit) -> sqlx::Result<()> {
+async fn write(executor: impl PgExecutor<'_>, deposit: &Deposit) -> sqlx::Result<()> {
     sqlx::query("INSERT INTO ledger VALUES ($1, $2, $3)")
         .bind(&deposit.event_id)
         .bind(&deposit.account)
         .bind(deposit.amount)
-        .execute(connection)
+        .execute(executor)
         .await?;
     Ok(())
 }
 
 #[idempotent(key = "event_id", strategy = "dedup_table")]
 async fn credit(tx: &mut Tx<Postgres>, deposit: &Deposit) -> sqlx::Result<()> {
-    write(tx, deposit).await
+    write(&mut *tx, deposit).await
 }
 
 /// The usual recipe.
@@ -62,7 +62,7 @@ async fn credit_by_hand(pool: &PgPool, clock: &Clock, body: &[u8]) -> anyhow::Re
         .rows_affected()
         == 1
     {
-        write(&mut tx, &deposit).await?;
+        write(&mut *tx, &deposit).await?;
     }
     tx.commit().await?;
     clock.committed();
