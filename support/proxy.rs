@@ -48,6 +48,15 @@ impl Proxy {
         url.set_port(Some(address.port()))
             .expect("a URL with a host");
 
+        // The proxy has to read the requests.
+        match url.scheme() {
+            "postgres" | "postgresql" => {
+                drop(url.query_pairs_mut().append_pair("sslmode", "disable"))
+            }
+            "mysql" => drop(url.query_pairs_mut().append_pair("ssl-mode", "disabled")),
+            _ => {}
+        }
+
         let shared = Shared::default();
         let accepting = shared.clone();
         thread::spawn(move || accept(&listener, &server, &accepting));
