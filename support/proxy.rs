@@ -49,12 +49,13 @@ impl Proxy {
             .expect("a URL with a host");
 
         // The proxy has to read the requests.
-        match url.scheme() {
-            "postgres" | "postgresql" => {
-                drop(url.query_pairs_mut().append_pair("sslmode", "disable"))
-            }
-            "mysql" => drop(url.query_pairs_mut().append_pair("ssl-mode", "disabled")),
-            _ => {}
+        let plain = match url.scheme() {
+            "postgres" | "postgresql" => Some(("sslmode", "disable")),
+            "mysql" => Some(("ssl-mode", "disabled")),
+            _ => None,
+        };
+        if let Some((option, value)) = plain {
+            url.query_pairs_mut().append_pair(option, value);
         }
 
         let shared = Shared::default();
