@@ -24,6 +24,7 @@ use crate::{Backend, Error, ErrorKind, OutboundKey, Store};
 
 /// What a key was taken for.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "reqwest"), allow(dead_code))]
 pub(super) enum Use {
     /// A call that succeeded, or whose fate idem cannot see. The step cannot be taken again.
     Spent,
