@@ -10,6 +10,8 @@ use crate::{Error, Outcome};
 
 pub(crate) struct Observation {
     span: Span,
+    /// Whether the handler has a span of its own, from `#[tracing::instrument]`.
+    instrumented: bool,
     has_outcome: AtomicBool,
     #[cfg(feature = "metrics")]
     handler: &'static str,
@@ -20,7 +22,11 @@ pub(crate) struct Observation {
 impl Observation {
     pub(crate) fn start(handler: &'static Handler) -> Self {
         let strategy = handler.strategy.name();
+        let instrumented = Span::current()
+            .metadata()
+            .is_some_and(|current| current.name() == handler.function);
         Self {
+            instrumented,
             span: tracing::info_span!(
                 "idempotent",
                 handler = handler.name,
@@ -35,8 +41,9 @@ impl Observation {
         }
     }
 
-    pub(crate) fn span(&self) -> &Span {
-        &self.span
+    /// The span to enter for the body, unless that would hide its own from `Span::current()`.
+    pub(crate) fn body_span(&self) -> Option<&Span> {
+        (!self.instrumented).then_some(&self.span)
     }
 
     pub(crate) fn guarded<T>(&mut self, verdict: &Result<Outcome<T>, Error>) {

@@ -25,7 +25,8 @@ async fn instrument_works_above_and_below() {
         Ok(current_span())
     }
 
-    let _subscriber = tracing::subscriber::set_default(tracing_subscriber::registry());
+    // Global, because another test's thread could otherwise cache idem's span as disabled.
+    tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap();
     let (db, store) = open().await;
     assert_eq!(
         above(&store, &event("a")).await.unwrap(),

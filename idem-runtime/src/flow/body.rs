@@ -13,7 +13,7 @@ use crate::{Ambient, Backend};
 /// What surrounds a body while it is polled.
 pub struct Surroundings<'a, DB: Backend> {
     pub(super) ambient: Ambient,
-    pub(super) span: &'a Span,
+    pub(super) span: Option<&'a Span>,
     pub(super) group: Option<&'a mut Option<oneshot::Sender<Handback<DB>>>>,
 }
 
@@ -45,7 +45,10 @@ impl<DB: Backend, F: Future<Output = Result<T, E>>, T, E> Future for Body<'_, DB
             span,
             group,
         } = this.surroundings;
-        let poll_body = || span.in_scope(|| ambient.enter(|| this.body.poll(cx)));
+        let poll_body = || {
+            let _entered = span.map(Span::enter);
+            ambient.enter(|| this.body.poll(cx))
+        };
         let Some(handback) = group else {
             return poll_body();
         };

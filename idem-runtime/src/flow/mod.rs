@@ -68,7 +68,7 @@ impl<'a, DB: Backend> Run<'a, DB> {
         };
         let surroundings = Surroundings {
             ambient: tx.ambient.clone(),
-            span: self.observation.span(),
+            span: self.observation.body_span(),
             group,
         };
         Some((tx, surroundings))
