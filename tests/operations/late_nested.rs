@@ -117,7 +117,7 @@ async fn a_failure_that_the_caller_ignored_stays_on_record<DB: TestBackend>(db: 
 }
 
 async fn a_message_that_failed_alone_is_late_when_nested<DB: TestBackend>(db: &TestDb<DB>) {
-    for strategy in Strategy::ALL {
+    for (strategy, charges_on_record) in Strategy::ALL.into_iter().zip(1..) {
         let shop = Shop::open(db).await;
         shop.deliver(strategy, "o", Plan::FailAfterCharge)
             .await
@@ -127,6 +127,7 @@ async fn a_message_that_failed_alone_is_late_when_nested<DB: TestBackend>(db: &T
         let error = refusal(check_out(&shop, "c", strategy, Plan::Succeed).await);
         assert!(!error.contains("release checkout"), "{error}");
         assert_eq!(shop.charges(), 1);
+        shop.expect_records(charges_on_record).await;
     }
 }
 
