@@ -209,6 +209,8 @@ impl<DB: Backend> StoredHandler<'_, DB> {
         let wait = self.store.guard_wait;
         let mut lease = self.store.lease(wait).await?;
         let won = DB::claim(&mut lease, &Vec::from_iter(claims), wait).await?;
+        // On MySQL, claims that were all there already began nothing.
+        lease.begin().await?;
         lease.commit().await?;
         Ok(won.len() as u64)
     }
