@@ -147,6 +147,8 @@ async fn a_closure_reads_what_earlier_items_wrote<DB: TestBackend>(db: &TestDb<D
     let store = db.store().await;
     let seen = store.batch(0..3, |slot, id| async move {
         let seen = if id == 2 {
+            // SQLite can answer within one poll, and then nothing shows that the closure waited.
+            tokio::task::yield_now().await;
             db.effects().await
         } else {
             Vec::new()

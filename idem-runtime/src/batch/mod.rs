@@ -33,7 +33,7 @@ impl<DB: Backend> Store<DB> {
     /// A call joins a group if `call` passes the slot by value, before it awaits anything else, to
     /// a handler that makes no outbound calls. Other calls run alone in their turn. To find out
     /// which, the batch polls an item's future once ahead of its turn, and may drop it there and
-    /// make it again. So keep effects out of `call` before its first `await` has finished.
+    /// make it again. So keep look-ups and effects in the body, not in `call`.
     ///
     /// # Panics
     ///
