@@ -153,8 +153,10 @@ impl Sweep for sqlx::Postgres {
     }
 
     async fn remove(session: &mut Session<Self>, rows: &Selection) -> Result<Counts, Error> {
+        // A crash can only bring expired claims back, so handlers need not queue behind a flush.
         let delete = Self::aside(&format!(
-            "WITH removed AS ({}) SELECT handler, count(*) FROM removed GROUP BY handler",
+            "SET LOCAL synchronous_commit = off; \
+             WITH removed AS ({}) SELECT handler, count(*) FROM removed GROUP BY handler",
             rows.delete_returning("handler")
         ));
         counts(&delete.run::<Self>(session.connection_mut()).await?)

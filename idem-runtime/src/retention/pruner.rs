@@ -17,9 +17,9 @@ pub(super) struct Pruner<'a, DB: Backend> {
 }
 
 /// How many rows a slice should change. Handlers' commits queue behind the log that it writes.
-const CHANGES: u64 = 300;
+const CHANGES: u64 = 200;
 /// How many rows a slice may read.
-const LONGEST_SLICE: u64 = 15_000;
+const LONGEST_SLICE: u64 = 5_000;
 /// The rest after a slice, as a multiple of the time that it took.
 const REST: u32 = 2;
 
