@@ -3,7 +3,7 @@
 use proc_macro2::Span;
 use quote::ToTokens;
 use syn::ext::IdentExt;
-use syn::{Error, Ident, LitStr, Pat, PatType, Result, Signature};
+use syn::{Error, Ident, LitBool, LitStr, Pat, PatType, Result, Signature};
 
 use crate::options::{self, Options, Setting};
 use crate::path::{self, Role, Segment};
@@ -75,6 +75,8 @@ pub struct Handler {
     pub stream: Option<String>,
     pub retention_secs: Option<u64>,
     pub outbound_window_secs: u64,
+    /// The option, if it was given.
+    pub calls_out: Option<LitBool>,
     pub assume_stable: bool,
     pub assume_safe: bool,
 }
@@ -120,6 +122,7 @@ impl Handler {
             retention_secs: seconds("retention", 35 * DAY_SECS)?,
             outbound_window_secs: seconds("outbound_window", DAY_SECS)?
                 .unwrap_or(options::LONGEST_SECS),
+            calls_out: options.calls_out.clone(),
             assume_stable: assumption(options, "assume_stable")?,
             assume_safe: assumption(options, "assume_safe")?,
         })

@@ -1,4 +1,4 @@
-//! Reads `name = "value"` pairs. What they mean together is for the model to decide.
+//! Reads `name = value` pairs. What they mean together is for the model to decide.
 
 use std::time::Duration;
 
@@ -6,11 +6,11 @@ use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
-use syn::{Error, Expr, Ident, Lit, LitStr, Result, Token};
+use syn::{Error, Expr, Ident, Lit, LitBool, LitStr, Result, Token};
 
 use crate::path::{self, Role};
 
-/// Every option, with a value to show in messages.
+/// Every option that takes a string, with a value to show in messages.
 const OPTIONS: [(&str, &str); 11] = [
     ("key", "event_id"),
     ("strategy", "dedup_table"),
@@ -25,6 +25,9 @@ const OPTIONS: [(&str, &str); 11] = [
     ("assume_safe", "why the body is safe to repeat"),
 ];
 
+/// The one option that takes `true` or `false`.
+const CALLS_OUT: &str = "calls_out";
+
 /// Longer spans would overflow the databases' date arithmetic.
 pub const LONGEST_SECS: u64 = 100 * 366 * 24 * 60 * 60;
 
@@ -33,18 +36,18 @@ pub struct Setting {
     pub value: LitStr,
 }
 
-pub struct Options(Vec<Setting>);
+#[derive(Default)]
+pub struct Options {
+    settings: Vec<Setting>,
+    pub calls_out: Option<LitBool>,
+}
 
 impl Options {
     pub fn parse(tokens: TokenStream) -> Result<Self> {
         let parser = |input: ParseStream| {
-            let mut options = Self(Vec::new());
+            let mut options = Self::default();
             while !input.is_empty() {
-                let setting = Setting::parse(input)?;
-                if options.get(&setting.option.to_string()).is_some() {
-                    return Err(setting.repeated());
-                }
-                options.0.push(setting);
+                options.parse_next(input)?;
                 if !input.is_empty() {
                     input.parse::<Token![,]>()?;
                 }
@@ -55,20 +58,37 @@ impl Options {
     }
 
     pub fn get(&self, option: &str) -> Option<&Setting> {
-        self.0.iter().find(|setting| setting.option == option)
+        self.settings
+            .iter()
+            .find(|setting| setting.option == option)
     }
-}
 
-impl Setting {
-    fn parse(input: ParseStream) -> Result<Self> {
+    fn parse_next(&mut self, input: ParseStream) -> Result<()> {
         let option = input.call(Ident::parse_any).map_err(|error| {
             let message = "expected an option, as in `key = \"event_id\"`; \
                            several fields go in one string, as in `key = \"source, id\"`";
             Error::new(error.span(), message)
         })?;
+        let is_repeated = if option == CALLS_OUT {
+            self.calls_out.replace(flag(&option, input)?).is_some()
+        } else {
+            let is_repeated = self.get(&option.to_string()).is_some();
+            self.settings.push(Setting::parse(option.clone(), input)?);
+            is_repeated
+        };
+        if is_repeated {
+            return Err(repeated(&option));
+        }
+        Ok(())
+    }
+}
+
+impl Setting {
+    fn parse(option: Ident, input: ParseStream) -> Result<Self> {
         let name = option.to_string();
         let Some((_, example)) = OPTIONS.iter().find(|(known, _)| *known == name) else {
-            let known = OPTIONS.map(|(known, _)| known);
+            let mut known = OPTIONS.map(|(known, _)| known).to_vec();
+            known.push(CALLS_OUT);
             return Err(unknown("option", &name, option.span(), &known));
         };
         let takes_a_string = format!("`{name}` takes a string, as in `{name} = \"{example}\"`");
@@ -89,20 +109,6 @@ impl Setting {
             value,
             computed.unwrap_or(takes_a_string),
         ))
-    }
-
-    fn repeated(&self) -> Error {
-        let option = self.option.to_string();
-        let fix = match Role::of_option(&option) {
-            Some(_) => {
-                format!("list the fields in one string, as in `{option} = \"first, second\"`")
-            }
-            None => "remove one".to_owned(),
-        };
-        Error::new(
-            self.option.span(),
-            format!("`{option}` is given twice: {fix}"),
-        )
     }
 
     pub fn error(&self, message: impl std::fmt::Display) -> Error {
@@ -147,6 +153,23 @@ impl Setting {
         }
         Ok(name)
     }
+}
+
+fn flag(option: &Ident, input: ParseStream) -> Result<LitBool> {
+    let value = input.parse::<Token![=]>().and_then(|_| input.parse());
+    value.map_err(|_| {
+        let message =
+            format!("`{option}` takes `true` or `false`, without quotes, as in `{option} = true`");
+        Error::new(option.span(), message)
+    })
+}
+
+fn repeated(option: &Ident) -> Error {
+    let fix = match Role::of_option(&option.to_string()) {
+        Some(_) => format!("list the fields in one string, as in `{option} = \"first, second\"`"),
+        None => "remove one".to_owned(),
+    };
+    Error::new(option.span(), format!("`{option}` is given twice: {fix}"))
 }
 
 fn string(value: &Expr) -> Option<LitStr> {

@@ -6,9 +6,9 @@ mod names;
 mod sql;
 mod values;
 
-use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
+use proc_macro2::Group;
 use quote::ToTokens;
-use syn::Result;
+use syn::{Error, Ident, Result};
 
 use crate::model::Handler;
 use crate::signature::Shape;
@@ -32,29 +32,29 @@ pub fn run(handler: Handler, shape: &Shape, body: &Group) -> Result<Checked> {
         errors.extend(sql::check(handler.strategy, shape, &seen.sql));
     }
     all_of(errors)?;
-    let takes_keying_client = shape.parameters.iter().any(|parameter| {
-        find_ident(parameter.ty.to_token_stream(), &|ident| {
-            ident == "ClientWithMiddleware"
-        })
-        .is_some()
-    });
-    Ok(Checked {
-        handler,
-        calls_out: takes_keying_client || calls_out(body.stream()),
-    })
+    let calls_out = calls_out(&handler, shape, body)?;
+    Ok(Checked { handler, calls_out })
 }
 
-/// Whether `code` takes an outbound key or sends a POST or a PATCH. Reads tokens, to see inside macros.
-fn calls_out(code: TokenStream) -> bool {
-    use TokenTree::{Group, Ident, Punct};
-    let tokens: Vec<_> = code.into_iter().collect();
-    (0..tokens.len()).any(|at| match &tokens[at..] {
-        [Ident(name), ..] => name == "outbound_key" || name == "outbound_key_as",
-        [Punct(dot), Ident(method), Group(arguments), ..] if dot.as_char() == '.' => {
-            arguments.delimiter() == Delimiter::Parenthesis
-                && (method == "post" || method == "patch")
-        }
-        [Group(group), ..] => calls_out(group.stream()),
-        _ => false,
-    })
+/// Whether the handler says that it calls out, or plainly does. The mark is stored for good, so a
+/// method's name is not enough: `ledger.post(entry)` is no request.
+fn calls_out(handler: &Handler, shape: &Shape, body: &Group) -> Result<bool> {
+    let keying_client = shape.parameters.iter().find_map(|parameter| {
+        find_ident(parameter.ty.to_token_stream(), &|ty| {
+            ty == "ClientWithMiddleware"
+        })
+    });
+    let takes_key = |name: &Ident| name == "outbound_key" || name == "outbound_key_as";
+    let sign = keying_client.or_else(|| find_ident(body.stream(), &takes_key));
+    match (&handler.calls_out, sign) {
+        (Some(said), Some(sign)) if !said.value => Err(Error::new(
+            said.span,
+            format!(
+                "this handler does call out, through `{sign}`, and without a record of each attempt a late \
+                 redelivery would repeat the call\nhelp: remove `calls_out = false`"
+            ),
+        )),
+        (Some(said), _) => Ok(said.value),
+        (None, sign) => Ok(sign.is_some()),
+    }
 }

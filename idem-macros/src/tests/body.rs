@@ -118,13 +118,13 @@ fn outbound_calls_are_noticed() {
     for body in [
         r#"tx.outbound_key("a")?;"#,
         r#"format!("{}", Tx::outbound_key_as(tx, "a", &id)?);"#,
-        "http.post(url);",
-        "try_join!(http.patch(url).send());",
     ] {
         assert!(calls_out(&handler(body)), "{body}");
     }
     for body in [
         "event.post.id;",
+        "ledger.post(entry);",
+        "document.patch(changes);",
         "post(event);",
         "http.get(url);",
         r#""outbound_key";"#,
@@ -134,4 +134,19 @@ fn outbound_calls_are_noticed() {
     assert!(calls_out(
         "async fn f(tx: &mut Tx<Db>, e: &E, http: Arc<ClientWithMiddleware>) -> Result<()> {}"
     ));
+}
+
+#[test]
+fn a_handler_can_say_that_it_calls_out() {
+    let with = |value: &str| format!("{OPTIONS}, calls_out = {value}");
+    let hidden = handler("charge(tx, event).await?;");
+    for value in ["true", "false"] {
+        let expansion = expand(&with(value), &hidden).to_string();
+        assert!(expansion.contains(&format!("calls_out : {value}")));
+    }
+    let visible = handler(r#"tx.outbound_key("a")?;"#);
+    assert_passes(&with("true"), &visible);
+    assert_refused(&with("false"), &visible, "does call out");
+    assert_refused(&with(r#""true""#), &hidden, "without quotes");
+    assert_refused(&with("true, calls_out = true"), &hidden, "given twice");
 }
