@@ -6,6 +6,7 @@ use syn::visit::{self, Visit};
 use syn::{Block, Error, Expr, LitStr, Member, Pat};
 
 use super::values::{Scope, Value, full_name, is_query, macro_arguments, spellings};
+use super::writes::writes;
 use crate::signature::{Shape, bindings};
 use crate::syntax::find_ident;
 use crate::words::{Source, Words};
@@ -262,23 +263,4 @@ fn carries_key(name: &str) -> bool {
         idempotency_header idempotency_key_header idempotency pay_pal_request_id paypal_request_id \
         client_token client_request_token deduplication_id nats_msg_id nats_message_id";
     !name.contains(char::is_whitespace) && Words::of(name).ends_in(CARRIERS)
-}
-
-/// Whether any statement in `sql` changes rows. Reads keywords only, so it works without `sql-checks`.
-fn writes(sql: &str) -> bool {
-    const WRITES: [&str; 6] = ["insert", "update", "delete", "replace", "merge", "truncate"];
-    let lines: Vec<_> = sql
-        .lines()
-        .filter_map(|line| line.split("--").next())
-        .collect();
-    let text = lines.join(" ").to_lowercase();
-    let code: Vec<_> = text.split('\'').step_by(2).collect();
-    // A statement opens the text, or follows a semicolon, a comment or either end of a common table expression.
-    code.join(" ")
-        .replace("*/", ";")
-        .split([';', '(', ')'])
-        .any(|piece| {
-            let mut words = piece.split_whitespace();
-            words.next().is_some_and(|verb| WRITES.contains(&verb)) && words.next().is_some()
-        })
 }

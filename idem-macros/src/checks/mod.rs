@@ -5,6 +5,7 @@ mod names;
 #[cfg(feature = "sql-checks")]
 mod sql;
 mod values;
+mod writes;
 
 use proc_macro2::Group;
 use quote::ToTokens;

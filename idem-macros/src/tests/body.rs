@@ -74,13 +74,26 @@ fn writes_past_the_transaction_are_refused() {
             r#"sqlx::query("update t set a = 1").bind(1).execute(&self.pool).await?;"#,
             r#"query!("DELETE FROM t").execute(&state.database).await?;"#,
             r#"sqlx::query_scalar("INSERT INTO t VALUES (1) RETURNING id").fetch_one(store.pool()).await?;"#,
-            r#"sqlx::query("WITH gone AS (DELETE FROM t RETURNING *) SELECT * FROM gone").fetch_all(db).await?;"#,
-            r#"sqlx::query("-- don't\nINSERT INTO t VALUES (1)").execute(db).await?;"#,
             r#"let mut other = db.begin().await?; sqlx::query("DELETE FROM t").execute(&mut *other).await?;"#,
             r#"let write = sqlx::query("DELETE FROM t"); let handle = db.clone(); write.execute(&handle).await?;"#,
             r#"db.execute("TRUNCATE t").await?;"#,
             "sqlx::query(SQL).execute(db).await?;",
             "builder.build().execute(db).await?;",
+        ],
+    );
+}
+
+#[cfg(feature = "sql-checks")]
+#[test]
+fn a_write_is_found_anywhere_in_its_sql() {
+    assert_all_refused(
+        "goes to a pool",
+        &[
+            r#"sqlx::query("WITH gone AS (DELETE FROM t RETURNING *) SELECT * FROM gone").fetch_all(db).await?;"#,
+            r#"sqlx::query("-- don't\nINSERT INTO t VALUES (1)").execute(db).await?;"#,
+            r#"sqlx::query("/* it's */ INSERT INTO t VALUES (1)").execute(db).await?;"#,
+            r#"sqlx::raw_sql("SELECT '--'; DELETE FROM t").execute(db).await?;"#,
+            r#"sqlx::query(r"INSERT INTO t VALUES ('it\'s')").execute(db).await?;"#,
         ],
     );
 }
