@@ -1,10 +1,11 @@
 //! Each mistake that does not compile, with its message as rustc prints it.
 //!
-//! After changing a message, run `TRYBUILD=overwrite cargo test --test ui` and read the diff.
+//! After changing a message, run `TRYBUILD=overwrite cargo test --test ui -- --ignored` and read the diff.
 
 use std::fs;
 
 #[test]
+#[ignore = "builds every dependency again: scripts/test-servers runs it"]
 fn each_mistake_gets_its_message() {
     trybuild::TestCases::new().compile_fail("tests/ui/cases/*.rs");
 }
