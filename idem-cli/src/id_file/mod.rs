@@ -19,7 +19,7 @@ pub struct Format {
     /// The id's column, by header or by number from 1; for a key of several fields, one for each
     #[arg(long, value_delimiter = ',', value_name = "COLUMN")]
     column: Vec<String>,
-    /// What separates columns, such as | or tab [default: the first comma, semicolon, tab or | in line 1]
+    /// What separates columns, such as | or tab [default: a comma, semicolon, tab or |, going by line 1]
     #[arg(long, value_parser = records::parse_delimiter, value_name = "CHARACTER")]
     delimiter: Option<u8>,
     /// Take ids exactly as written, with any spaces, quotes or separators in them

@@ -49,13 +49,12 @@ impl Records {
         );
 
         let is_psql_table = !whole_lines && is_rule(second);
-        let delimiter = delimiter.unwrap_or(if whole_lines {
-            NO_DELIMITER
-        } else if is_psql_table {
-            b'|'
-        } else {
-            first_delimiter(first)
-        });
+        let delimiter = match delimiter {
+            Some(given) => given,
+            None if whole_lines => NO_DELIMITER,
+            None if is_psql_table => b'|',
+            None => sniff_delimiter(first),
+        };
         let csv = csv::ReaderBuilder::new()
             .has_headers(false)
             .flexible(true)
@@ -160,11 +159,12 @@ impl Read for LineByLine {
     }
 }
 
-/// The first one outside quotes.
-fn first_delimiter(line: &str) -> u8 {
-    let mut unquoted = line.split('"').step_by(2).flat_map(str::bytes);
-    unquoted
-        .find(|byte| DELIMITERS.contains(byte))
+/// A file of bare ids has no delimiter, and what the sniffer then offers may be part of them.
+fn sniff_delimiter(line: &str) -> u8 {
+    let sniffed = csv_nose::Sniffer::new().sniff_bytes(line.as_bytes());
+    let delimiter = sniffed.ok().map(|found| found.dialect.delimiter);
+    delimiter
+        .filter(|it| DELIMITERS.contains(it))
         .unwrap_or(b',')
 }
 
