@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::policy::{Backoff, Classifier, Failure};
 use crate::runner::{self, Handler};
+use crate::settings::Settings;
 use crate::{BoxError, Error, HandlerError, Message, Source, Verdict};
 
 /// Feeds a source's messages to a handler, and acks each only after its commit.
@@ -24,31 +25,6 @@ pub struct Consumer<DB: Backend, S> {
     settings: Settings,
     classifier: Box<Classifier>,
     stop: BoxFuture<'static, ()>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Settings {
-    pub name: String,
-    pub concurrency: usize,
-    pub batches: bool,
-    prefetch: Option<usize>,
-    pub max_attempts: u32,
-    pub backoff: Backoff,
-    pub deadline: Duration,
-    pub max_message_size: usize,
-    pub grace: Duration,
-}
-
-impl Settings {
-    pub fn batch_size(&self) -> usize {
-        if self.batches { 64 } else { 1 }
-    }
-
-    pub fn prefetch(&self) -> usize {
-        let per_worker = if self.batches { 128 } else { 32 };
-        self.prefetch
-            .unwrap_or(self.concurrency.saturating_mul(per_worker))
-    }
 }
 
 impl<DB: Backend, S: Source> Consumer<DB, S> {

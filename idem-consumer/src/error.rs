@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use idem_runtime::sqlx;
 
-use crate::{Position, SourceError};
+use crate::Position;
 
 /// Any error, boxed.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -39,6 +39,29 @@ pub enum Error {
     /// A worker ended outside the handler, the decoder and the classifier, whose panics are caught.
     #[error("a worker of the consumer ended unexpectedly")]
     Worker(#[source] tokio::task::JoinError),
+}
+
+/// A failure of a broker or of its client.
+#[derive(Debug, thiserror::Error)]
+pub enum SourceError {
+    /// Waiting can mend it, as with a lost connection. The runner logs it and tries again.
+    #[error("the broker is unavailable")]
+    Unavailable(#[source] BoxError),
+    /// Only a person can mend it, as with a missing queue or an unsafe setting. The runner stops.
+    #[error("cannot consume from the broker")]
+    Fatal(#[source] BoxError),
+}
+
+impl SourceError {
+    /// A failure that waiting can mend.
+    pub fn unavailable(cause: impl Into<BoxError>) -> Self {
+        Self::Unavailable(cause.into())
+    }
+
+    /// A failure that only a person can mend.
+    pub fn fatal(cause: impl Into<BoxError>) -> Self {
+        Self::Fatal(cause.into())
+    }
 }
 
 /// An error that a handler may return: any [`std::error::Error`], `anyhow::Error`, `eyre::Report`

@@ -55,15 +55,16 @@ mod message;
 mod not_a_key;
 mod policy;
 mod runner;
+mod settings;
 mod signal;
 mod source;
 
 pub use idem_runtime::dead_letters::Header;
 
 pub use self::consumer::{Consumer, json};
-pub use self::error::{BoxError, Error, HandlerError};
+pub use self::error::{BoxError, Error, HandlerError, SourceError};
 pub use self::message::{Message, Position};
 use self::not_a_key::never_a_key;
 pub use self::policy::Verdict;
 pub use self::signal::termination;
-pub use self::source::{Delivery, Source, SourceError};
+pub use self::source::{Delivery, Source};

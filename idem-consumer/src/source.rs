@@ -3,7 +3,7 @@
 use std::future::{Future, ready};
 use std::time::Duration;
 
-use crate::{BoxError, Message};
+use crate::{Message, SourceError};
 
 /// A broker, as the runner sees it.
 ///
@@ -80,29 +80,6 @@ pub struct Delivery<R> {
     pub message: Message,
     /// What settles this delivery.
     pub receipt: R,
-}
-
-/// A failure of a broker or of its client.
-#[derive(Debug, thiserror::Error)]
-pub enum SourceError {
-    /// Waiting can mend it, as with a lost connection. The runner logs it and tries again.
-    #[error("the broker is unavailable")]
-    Unavailable(#[source] BoxError),
-    /// Only a person can mend it, as with a missing queue or an unsafe setting. The runner stops.
-    #[error("cannot consume from the broker")]
-    Fatal(#[source] BoxError),
-}
-
-impl SourceError {
-    /// A failure that waiting can mend.
-    pub fn unavailable(cause: impl Into<BoxError>) -> Self {
-        Self::Unavailable(cause.into())
-    }
-
-    /// A failure that only a person can mend.
-    pub fn fatal(cause: impl Into<BoxError>) -> Self {
-        Self::Fatal(cause.into())
-    }
 }
 
 /// Bounds a call to a broker, since a connection that died silently never answers.

@@ -11,6 +11,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::topic_partition_list::TopicPartitionList;
 
+use super::errors::is_nothing_to_commit;
 use super::offsets::Offsets;
 
 /// One assignment of one partition. If the partition returns it gets a new `Tenure`, so a record
@@ -84,7 +85,7 @@ impl<C: ClientContext> ConsumerContext for Assignment<C> {
 
     fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
         if let Err(error) = result
-            && !super::is_nothing_to_commit(&error)
+            && !is_nothing_to_commit(&error)
         {
             tracing::warn!(%error, "cannot commit offsets; some records may come again");
         }

@@ -2,6 +2,7 @@
 
 mod assignment;
 mod config;
+mod errors;
 mod offsets;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -14,12 +15,13 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{CommitMode, Consumer, StreamConsumer};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList};
 use tokio::sync::{Mutex, oneshot};
 
 use self::assignment::{Assignment, Tenure};
+use self::errors::{is_fatal, is_nothing_to_commit};
 use crate::{Delivery, Header, Message, Position, Source, SourceError};
 
 /// A pause throws away what librdkafka has fetched, so a consumer that is merely slow sets aside this
@@ -255,25 +257,4 @@ fn headers(headers: &impl Headers) -> Vec<Header> {
             value: header.value.map(Vec::from),
         })
         .collect()
-}
-
-fn is_fatal(error: &KafkaError) -> bool {
-    matches!(
-        error,
-        KafkaError::MessageConsumptionFatal(_)
-            | KafkaError::MessageConsumption(
-                // librdkafka can skip records that it cannot read, and a later commit would lose them.
-                Code::BadMessage
-                    | Code::BadCompression
-                    | Code::NotImplemented
-                    | Code::AutoOffsetReset
-                    | Code::TopicAuthorizationFailed
-                    | Code::GroupAuthorizationFailed
-                    | Code::Fatal
-            )
-    )
-}
-
-fn is_nothing_to_commit(error: &KafkaError) -> bool {
-    error.rdkafka_error_code() == Some(Code::NoOffset)
 }

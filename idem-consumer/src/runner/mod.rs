@@ -27,9 +27,9 @@ use self::held::Held;
 use self::schedule::Schedule;
 pub(crate) use self::worker::{Handler, decode};
 use self::worker::{Job, Next, Origin, Shared};
-use crate::consumer::Settings;
 use crate::error::describe;
 use crate::policy::Backoff;
+use crate::settings::Settings;
 use crate::source::{CALL_LIMIT, within};
 use crate::{Delivery, Error, Message, Source, SourceError};
 

@@ -12,9 +12,9 @@ use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::{health, telemetry};
-use crate::consumer::Settings;
 use crate::error::describe;
 use crate::policy::{Cause, FREE_INTERRUPTIONS, Failure};
+use crate::settings::Settings;
 use crate::source::{CALL_LIMIT, within};
 use crate::{BoxError, Error, Message, Source, SourceError, Verdict};
 
