@@ -277,7 +277,12 @@ async fn versions_are_integers_of_any_kind() {
         file: Option<NonZeroU64>,
         row: Row,
     }
-    #[idempotent(key = "entity_id", strategy = "versioned", version = "file, row.0")]
+    #[idempotent(
+        key = "entity_id",
+        strategy = "versioned",
+        assume_stable = "one change a version",
+        version = "file, row.0"
+    )]
     async fn change(_: &mut Tx<Sqlite>, message: Change) -> Result<(), Error> {
         Ok(())
     }

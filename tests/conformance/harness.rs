@@ -34,6 +34,7 @@ async fn dedup<DB: TestBackend>(
 #[idempotent(
     key = "id",
     strategy = "versioned",
+    assume_stable = "one change a version",
     entity = "id",
     name = "conformance.versioned"
 )]

@@ -199,7 +199,12 @@ struct Shipment {
     version: u32,
 }
 
-#[idempotent(key = "id", strategy = "versioned", entity = "id")]
+#[idempotent(
+    key = "id",
+    strategy = "versioned",
+    assume_stable = "one change a version",
+    entity = "id"
+)]
 async fn versioned_key<DB: TestBackend>(tx: &mut Tx<DB>, event: &Shipment) -> Result<String> {
     Ok(tx.outbound_key("step")?.to_string())
 }

@@ -223,6 +223,7 @@ struct BinlogRow {
 #[idempotent(
     key = "id",
     strategy = "versioned",
+    assume_stable = "one change a version",
     entity = "id",
     version = "file, pos, row"
 )]

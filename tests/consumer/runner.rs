@@ -241,7 +241,11 @@ struct Change {
     version: u32,
 }
 
-#[idempotent(key = "entity_id", strategy = "versioned")]
+#[idempotent(
+    key = "entity_id",
+    strategy = "versioned",
+    assume_stable = "one change a version"
+)]
 async fn project<DB: TestBackend>(tx: &mut Tx<DB>, change: &Change) -> sqlx::Result<()> {
     record(&mut *tx, &format!("v{}", change.version)).await
 }

@@ -233,7 +233,12 @@ async fn an_overwrite_fails_only_when_reordering<DB: TestBackend>(db: &TestDb<DB
     async fn overwrite<DB: TestBackend>(tx: &mut Tx<DB>, status: &Status) -> sqlx::Result<()> {
         set_status(tx, status).await
     }
-    #[idempotent(key = "order", strategy = "versioned", entity = "order")]
+    #[idempotent(
+        key = "order",
+        strategy = "versioned",
+        assume_stable = "one change a version",
+        entity = "order"
+    )]
     async fn advance<DB: TestBackend>(tx: &mut Tx<DB>, status: &Status) -> sqlx::Result<()> {
         set_status(tx, status).await
     }

@@ -17,7 +17,7 @@ struct Change {
 
 macro_rules! projecting {
     ($function:ident, $($option:tt)*) => {
-        #[idempotent(key = "entity_id", strategy = "versioned", $($option)*)]
+        #[idempotent(key = "entity_id", strategy = "versioned", assume_stable = "one change a version", $($option)*)]
         async fn $function<DB: TestBackend>(tx: &mut Tx<DB>, change: &Change) -> sqlx::Result<()> {
             record(&mut *tx, &format!("{} v{}", change.entity_id, change.version)).await
         }

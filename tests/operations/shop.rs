@@ -83,6 +83,7 @@ charging!(
     versioned,
     name = "charge.versioned",
     strategy = "versioned",
+    assume_stable = "one change a version",
     entity = "id"
 );
 charging!(natural, name = "charge.natural", strategy = "natural");

@@ -86,6 +86,7 @@ impl io::Write for Capture {
 #[idempotent(
     key = "id",
     strategy = "versioned",
+    assume_stable = "one change a version",
     entity = "id",
     version = "version",
     name = "observed"

@@ -263,7 +263,12 @@ struct Change {
     version: u8,
 }
 
-#[idempotent(key = "entity_id", strategy = "versioned", name = "projects")]
+#[idempotent(
+    key = "entity_id",
+    strategy = "versioned",
+    assume_stable = "one change a version",
+    name = "projects"
+)]
 async fn projects<DB: TestBackend>(_: &mut Tx<DB>, change: &Change) -> Result<()> {
     Ok(())
 }

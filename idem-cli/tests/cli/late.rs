@@ -38,6 +38,7 @@ charging!(
     versioned,
     name = "versioned",
     strategy = "versioned",
+    assume_stable = "one change a version",
     entity = "id"
 );
 charging!(natural, name = "natural", strategy = "natural");
