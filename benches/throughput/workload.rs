@@ -162,7 +162,7 @@ impl Iterator for Feed {
                         .collect(),
                 ),
             },
-            entity_id: self.worker * ENTITIES_PER_WORKER + rng.i64(0..ENTITIES_PER_WORKER),
+            entity_id: self.worker * ENTITIES_PER_WORKER + rng.i64(1..=ENTITIES_PER_WORKER),
             version: self.delivered.try_into().ok()?,
             amount: rng.i64(1..10_000),
             hot_row: (self.traffic == Traffic::HotRows).then(|| rng.i64(0..HOT_ROWS)),

@@ -44,11 +44,10 @@ async fn names_are_judged_by_whole_words() {
     }
 
     let (_db, store) = open().await;
-    assert_eq!(
-        named(&store, &Wrapped::default()).await.unwrap(),
-        Applied(())
-    );
-    assert_eq!(named(&store, &Wrapped::default()).await.unwrap(), Duplicate);
+    let mut message = Wrapped::default();
+    message.payload.id = 1;
+    assert_eq!(named(&store, &message).await.unwrap(), Applied(()));
+    assert_eq!(named(&store, &message).await.unwrap(), Duplicate);
 }
 
 #[tokio::test]

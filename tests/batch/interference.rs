@@ -132,7 +132,7 @@ async fn call_provider(calls: &Mutex<Vec<String>>) -> sqlx::Result<()> {
     Ok(())
 }
 
-#[idempotent(key = "id", strategy = "dedup_table")]
+#[idempotent(key = "id", strategy = "dedup_table", assume_stable = "ids start at 0")]
 async fn notify<DB: TestBackend>(
     tx: &mut Tx<DB>,
     id: u32,
@@ -185,7 +185,7 @@ async fn closures_may_use_the_pool_or_spawn<DB: TestBackend>(db: &TestDb<DB>) {
     );
 }
 
-#[idempotent(key = "id", strategy = "dedup_table")]
+#[idempotent(key = "id", strategy = "dedup_table", assume_stable = "ids start at 0")]
 async fn increment<DB: TestBackend>(tx: &mut Tx<DB>, id: u64) -> sqlx::Result<()> {
     let row = fastrand::Rng::with_seed(id).u8(..3);
     run(

@@ -12,7 +12,7 @@ database_tests!(sqlite: a_long_batch_holds_one_group_of_futures);
 database_tests!(postgres: a_group_shares_one_transaction);
 database_tests!(other_users_of_a_pool_of_two_get_their_turn);
 
-#[idempotent(key = "id", strategy = "dedup_table")]
+#[idempotent(key = "id", strategy = "dedup_table", assume_stable = "ids start at 0")]
 async fn claim_only<DB: TestBackend>(_tx: &mut Tx<DB>, id: u64) -> sqlx::Result<()> {
     Ok(())
 }
@@ -33,7 +33,7 @@ async fn a_long_batch_holds_one_group_of_futures<DB: TestBackend>(db: &TestDb<DB
     assert_eq!(db.int("SELECT count(*) FROM idem_claims").await, 20_000);
 }
 
-#[idempotent(key = "id", strategy = "dedup_table")]
+#[idempotent(key = "id", strategy = "dedup_table", assume_stable = "ids start at 0")]
 async fn transaction_id<DB: TestBackend>(tx: &mut Tx<DB>, id: u64) -> sqlx::Result<String> {
     Ok(run(&mut *tx, "SELECT pg_current_xact_id()")
         .await?

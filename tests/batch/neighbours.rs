@@ -30,7 +30,7 @@ enum Then {
     IgnoresAnError,
 }
 
-#[idempotent(key = "id", strategy = "dedup_table")]
+#[idempotent(key = "id", strategy = "dedup_table", assume_stable = "ids start at 0")]
 async fn write<DB: TestBackend>(tx: &mut Tx<DB>, id: usize, then: Then) -> sqlx::Result<()> {
     if matches!(then, Then::Fails) {
         return Err(sqlx::Error::RowNotFound);
@@ -79,7 +79,7 @@ async fn a_raw_rollback_doubles_no_neighbour<DB: TestBackend>(db: &TestDb<DB>) {
 }
 
 /// Writes under a savepoint if it can, and goes on if it cannot.
-#[idempotent(key = "id", strategy = "dedup_table")]
+#[idempotent(key = "id", strategy = "dedup_table", assume_stable = "ids start at 0")]
 async fn best_effort<DB: TestBackend>(tx: &mut Tx<DB>, id: usize) -> sqlx::Result<()> {
     for line in 0..3 {
         let attempt = async {
@@ -109,7 +109,7 @@ async fn an_ignored_error_doubles_no_neighbour<DB: TestBackend>(db: &TestDb<DB>)
     );
 }
 
-#[idempotent(key = "id", strategy = "dedup_table")]
+#[idempotent(key = "id", strategy = "dedup_table", assume_stable = "ids start at 0")]
 async fn careless<DB: TestBackend>(tx: &mut Tx<DB>, id: usize) -> sqlx::Result<()> {
     let _ = run(&mut *tx, "SELECT * FROM no_such_table").await;
     let _ = tx.begin().await;

@@ -123,22 +123,27 @@ async fn body<DB: TestBackend>(
     Ok(seen)
 }
 
-#[idempotent(key = "id", strategy = "dedup_table", verify = "amount")]
+#[idempotent(
+    key = "id",
+    strategy = "dedup_table",
+    assume_stable = "ids start at 0",
+    verify = "amount"
+)]
 pub async fn dedup<DB: TestBackend>(tx: &mut Tx<DB>, message: &Message) -> sqlx::Result<String> {
     body(tx, Handler::Dedup, message).await
 }
 
-#[idempotent(key = "id", strategy = "versioned")]
+#[idempotent(key = "id", strategy = "versioned", assume_stable = "ids start at 0")]
 async fn versioned<DB: TestBackend>(tx: &mut Tx<DB>, message: &Message) -> sqlx::Result<String> {
     body(tx, Handler::Versioned, message).await
 }
 
-#[idempotent(key = "id", strategy = "natural")]
+#[idempotent(key = "id", strategy = "natural", assume_stable = "ids start at 0")]
 async fn natural<DB: TestBackend>(tx: &mut Tx<DB>, message: &Message) -> sqlx::Result<String> {
     body(tx, Handler::Natural, message).await
 }
 
-#[idempotent(key = "id", strategy = "natural")]
+#[idempotent(key = "id", strategy = "natural", assume_stable = "ids start at 0")]
 async fn nesting<DB: TestBackend>(tx: &mut Tx<DB>, message: &Message) -> sqlx::Result<String> {
     let first = dedup(&mut *tx, message)
         .await

@@ -92,6 +92,7 @@ async fn write<DB: TestBackend>(
 #[idempotent(
     key = "message.id",
     strategy = "dedup_table",
+    assume_stable = "ids start at 0",
     verify = "message.amount"
 )]
 async fn credit<DB: TestBackend>(
@@ -102,7 +103,11 @@ async fn credit<DB: TestBackend>(
     write(tx, delivery, returned).await
 }
 
-#[idempotent(key = "message.id", strategy = "dedup_table")]
+#[idempotent(
+    key = "message.id",
+    strategy = "dedup_table",
+    assume_stable = "ids start at 0"
+)]
 async fn relay<DB: TestBackend>(
     tx: &mut Tx<DB>,
     delivery: &Delivery,
@@ -112,7 +117,11 @@ async fn relay<DB: TestBackend>(
     Ok(inner.applied().expect("the two claims commit together"))
 }
 
-#[idempotent(key = "message.id", strategy = "dedup_table")]
+#[idempotent(
+    key = "message.id",
+    strategy = "dedup_table",
+    assume_stable = "ids start at 0"
+)]
 async fn charge<DB: TestBackend>(
     tx: &mut Tx<DB>,
     delivery: &Delivery,
@@ -136,6 +145,7 @@ async fn charge<DB: TestBackend>(
 #[idempotent(
     key = "message.id",
     strategy = "versioned",
+    assume_stable = "ids start at 0",
     entity = "message.row",
     version = "message.id"
 )]
@@ -147,7 +157,11 @@ async fn project<DB: TestBackend>(
     write(tx, delivery, returned).await
 }
 
-#[idempotent(key = "message.id", strategy = "natural")]
+#[idempotent(
+    key = "message.id",
+    strategy = "natural",
+    assume_stable = "ids start at 0"
+)]
 async fn mark<DB: TestBackend>(
     tx: &mut Tx<DB>,
     delivery: &Delivery,

@@ -129,7 +129,7 @@ async fn every_order_ends_on_the_newest<DB: TestBackend>(db: &TestDb<DB>) {
         [3, 1, 2],
         [3, 2, 1],
     ];
-    for (entity, versions) in (0..).zip(permutations) {
+    for (entity, versions) in (1..).zip(permutations) {
         let mut newest = 0;
         for version in versions.repeat(2) {
             let expected = outcome_of(version.cmp(&newest));
@@ -147,7 +147,7 @@ async fn every_order_ends_on_the_newest<DB: TestBackend>(db: &TestDb<DB>) {
 async fn a_race_on_a_new_entity_ends_on_the_newest<DB: TestBackend>(db: &TestDb<DB>) {
     let store = orders(db).await;
     let mut random = fastrand::Rng::with_seed(1);
-    for entity in 0..12 {
+    for entity in 1..=12 {
         let mut versions = [0, 1, 2, 3].repeat(2);
         random.shuffle(&mut versions);
         let race = try_join_all(

@@ -18,7 +18,7 @@ pub const DUPLICATE: Outcome<()> = Outcome::Duplicate;
 
 macro_rules! handlers {
     ($($function:ident: $variant:ident, $name:literal, $retention:literal;)*) => {
-        $(#[idempotent(key = "id", strategy = "dedup_table", name = $name, retention = $retention)]
+        $(#[idempotent(key = "id", strategy = "dedup_table", assume_stable = "ids start at 0", name = $name, retention = $retention)]
         async fn $function<DB: TestBackend>(tx: &mut Tx<DB>, id: &str) -> Result<()> {
             Ok(record(&mut *tx, id).await?)
         })*
