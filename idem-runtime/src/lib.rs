@@ -59,49 +59,44 @@
     allow(dead_code)
 )]
 
-pub mod admin;
-mod backend;
-mod batch;
-mod call;
-pub mod dead_letters;
+// Each layer uses only those above it. See ARCHITECTURE.md.
+mod identity;
+
 mod error;
-mod fields;
-mod flow;
-mod guard;
-mod handler;
-mod key;
-mod lease;
-mod outbound;
-mod outcome;
-mod registry;
-mod retention;
-mod run_on;
-mod schema;
+
+mod db;
+
+mod tables;
+
 mod store;
-mod telemetry;
+
+mod flow;
+
+mod batch;
+mod outbound;
 #[cfg(feature = "testing")]
 pub mod testing;
-mod tx;
+
+mod upkeep;
 
 #[doc(hidden)]
-#[path = "private.rs"]
+#[path = "private/mod.rs"]
 pub mod __private;
 
 pub use idem_macros::StableKey;
-#[doc = include_str!("fields/idempotent.md")]
+#[doc = include_str!("idempotent.md")]
 pub use idem_macros::idempotent;
 pub use sqlx;
 
-pub use crate::backend::Backend;
-pub use crate::batch::Slot;
+pub use crate::db::Backend;
+use crate::error::Result;
 pub use crate::error::{Error, ErrorKind};
-pub use crate::fields::StableKey;
+pub use crate::flow::{Ambient, Outcome, RunOn, Slot, Tx};
+pub use crate::identity::StableKey;
 #[cfg(feature = "reqwest")]
 pub use crate::outbound::middleware;
-pub use crate::outbound::{Ambient, OutboundKey, Step};
-pub use crate::outcome::Outcome;
-pub use crate::retention::{Prune, PruneProgress, PruneReport};
-pub use crate::run_on::RunOn;
-pub use crate::schema::Layout;
+pub use crate::outbound::{OutboundKey, Step};
 pub use crate::store::Store;
-pub use crate::tx::Tx;
+pub use crate::tables::schema::Layout;
+pub use crate::upkeep::retention::{Prune, PruneProgress, PruneReport};
+pub use crate::upkeep::{admin, dead_letters};

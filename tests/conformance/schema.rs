@@ -139,3 +139,21 @@ async fn a_role_without_ddl_rights_works_on_a_migrated_schema<DB: TestBackend>(d
         .await
         .unwrap();
 }
+
+database_tests!(opening_can_be_spawned);
+
+async fn opening_can_be_spawned<DB: TestBackend>(db: &TestDb<DB>) {
+    let pool = db.pool(1).await;
+    let opens = [
+        tokio::spawn(Store::open(pool.clone())).await,
+        tokio::spawn(Store::open_with_layout(pool.clone(), db.layout())).await,
+        tokio::spawn(Store::open_existing(pool)).await,
+    ];
+    for opened in opens {
+        Handler::Dedup
+            .deliver(&opened.unwrap().unwrap(), "a")
+            .await
+            .unwrap();
+    }
+    assert_eq!(db.effects().await, ["a"]);
+}

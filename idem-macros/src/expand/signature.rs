@@ -62,8 +62,7 @@ pub fn spelt_out(returns: &Type) -> Type {
         return written;
     }
     let span = generated_at(returns.span());
-    let alias =
-        quote_spanned!(span=> <#returns as ::idem_runtime::__private::fields::HandlerResult>);
+    let alias = quote_spanned!(span=> <#returns as ::idem_runtime::__private::HandlerResult>);
     parse_quote_spanned!(span=> ::core::result::Result<#alias::Value, #alias::Error>)
 }
 

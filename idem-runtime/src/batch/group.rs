@@ -7,12 +7,10 @@ use futures_channel::oneshot;
 use tokio::time::{Instant, timeout};
 
 use super::member::Member;
-use crate::backend::GROUP_LOCK_WAIT;
-use crate::call::Identity;
-use crate::flow::Handback;
-use crate::guard::{self, Verdict};
-use crate::lease::Lease;
-use crate::{Backend, Error, ErrorKind, Store};
+use crate::db::{GROUP_LOCK_WAIT, Kind};
+use crate::flow::{Handback, Verdict, Work, guard};
+use crate::store::Message;
+use crate::{Backend, Error, ErrorKind, Result, Store};
 
 /// How long a group's guard waits before its calls go on alone, each with a wait of its own.
 const GUARD_WAIT: Duration = Duration::from_secs(1);
@@ -29,7 +27,7 @@ pub(super) async fn run<DB: Backend, T: Clone, Fut: Future>(
         .iter()
         .enumerate()
         .filter_map(|(place, member)| Some((place, Arc::clone(member.message()?))));
-    let (places, messages): (Vec<usize>, Vec<Arc<Identity>>) = calls.unzip();
+    let (places, messages): (Vec<usize>, Vec<Arc<Message>>) = calls.unzip();
     if messages.len() < 2 {
         return members.len();
     }
@@ -53,9 +51,9 @@ struct Group<'a, DB: Backend, T, Fut: Future> {
     members: &'a mut [Member<DB, T, Fut>],
     /// Which members make a call, and their messages.
     places: Vec<usize>,
-    messages: Arc<[Arc<Identity>]>,
+    messages: Arc<[Arc<Message>]>,
     /// The members whose bodies succeeded, each waiting to hear of the commit.
-    waiting: Vec<(usize, oneshot::Sender<Result<(), Error>>)>,
+    waiting: Vec<(usize, oneshot::Sender<Result<()>>)>,
     locked_at: Instant,
 }
 
@@ -68,38 +66,37 @@ enum Failure {
 
 impl<DB: Backend, T: Clone, Fut: Future> Group<'_, DB, T, Fut> {
     async fn transact(&mut self, store: &Store<DB>) -> Result<Vec<Verdict>, Failure> {
-        let messages: Vec<&Identity> = self.messages.iter().map(AsRef::as_ref).collect();
-        let begun = guard::begin(store, &messages, store.guard_wait.min(GUARD_WAIT)).await;
-        let (mut lease, verdicts) = begun.map_err(|_| Failure::Guard)?;
+        let begun = guard::begin(store, &self.messages, store.guard_wait.min(GUARD_WAIT)).await;
+        let (mut work, verdicts) = begun.map_err(|_| Failure::Guard)?;
         self.locked_at = Instant::now();
-        if !verdicts.iter().any(guard::admits) {
-            let _ = lease.rollback().await;
+        if !verdicts.iter().any(Verdict::runs) {
+            let _ = work.transaction.rollback().await;
             return Ok(verdicts);
         }
         for (index, verdict) in verdicts.iter().enumerate() {
-            if guard::admits(verdict) {
-                lease = self.run_body(self.places[index], lease).await?;
+            if verdict.runs() {
+                work = self.run_body(self.places[index], work).await?;
             }
         }
-        lease.commit().await.map_err(Failure::Commit)?;
+        work.commit().await.map_err(Failure::Commit)?;
         Ok(verdicts)
     }
 
-    async fn run_body(&mut self, place: usize, lease: Lease<DB>) -> Result<Lease<DB>, Failure> {
+    async fn run_body(&mut self, place: usize, work: Work<DB>) -> Result<Work<DB>, Failure> {
         let (member, started) = (&mut self.members[place], Instant::now());
         let time_left = OVERDUE.saturating_sub(started - self.locked_at);
-        let handback = timeout(time_left, member.lend(lease, Arc::clone(&self.messages))).await;
+        let handback = timeout(time_left, member.lend(work, Arc::clone(&self.messages))).await;
         let was_slow = started.elapsed() >= GROUP_LOCK_WAIT;
         match handback {
             Ok(Some(Handback::Done {
-                lease,
+                work,
                 in_doubt,
                 committed,
             })) => {
                 self.waiting.push((place, committed));
                 // Under a savepoint, it may have caught a lock timeout that it would not meet alone.
-                if !(was_slow && in_doubt && DB::LIMITS_GROUP_LOCK_WAITS) {
-                    return Ok(lease);
+                if !(was_slow && in_doubt && DB::KIND == Kind::Postgres) {
+                    return Ok(work);
                 }
             }
             Ok(Some(Handback::Failed)) | Err(_) => member.stop(),
@@ -111,13 +108,9 @@ impl<DB: Backend, T: Clone, Fut: Future> Group<'_, DB, T, Fut> {
 
     fn learn_from(&self, ending: &Result<Vec<Verdict>, Failure>) {
         let (size, held_for) = (self.members.len(), self.locked_at.elapsed());
-        let mut handlers: Vec<_> = self
-            .messages
-            .iter()
-            .map(|message| &message.registered)
-            .collect();
-        handlers.sort_unstable_by_key(|handler| handler.id);
-        handlers.dedup_by_key(|handler| handler.id);
+        let mut handlers: Vec<_> = self.messages.iter().map(|message| &message.state).collect();
+        handlers.sort_unstable_by_key(|state| Arc::as_ptr(state));
+        handlers.dedup_by_key(|state| Arc::as_ptr(state));
         for handler in handlers {
             match ending {
                 Ok(_) => handler.group_size.committed(size, held_for),
@@ -134,7 +127,7 @@ impl<DB: Backend, T: Clone, Fut: Future> Group<'_, DB, T, Fut> {
             let _ = committed.send(Ok(()));
         }
         for (place, verdict) in self.places.into_iter().zip(verdicts) {
-            if !guard::admits(&verdict) {
+            if !verdict.runs() {
                 self.members[place].skip(verdict);
             }
         }

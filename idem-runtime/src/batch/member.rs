@@ -7,13 +7,9 @@ use futures_channel::oneshot;
 use futures_util::FutureExt;
 use futures_util::future::{self, Either, MaybeDone};
 
-use super::GroupSize;
-use super::slot::{Seat, Slot};
-use crate::call::Identity;
-use crate::flow::{Handback, Request, Turn};
-use crate::guard::Verdict;
-use crate::lease::Lease;
-use crate::{Backend, Store};
+use crate::flow::{Answer, Handback, Position, Request, Verdict, Work};
+use crate::store::{GroupSize, Message};
+use crate::{Backend, Slot, Store};
 
 pub(super) struct Member<DB: Backend, T, Fut: Future> {
     item: T,
@@ -23,7 +19,7 @@ pub(super) struct Member<DB: Backend, T, Fut: Future> {
 /// One start of the closure.
 struct Started<DB: Backend, Fut: Future> {
     future: Pin<Box<MaybeDone<Fut>>>,
-    seat: Arc<Seat<DB>>,
+    position: Arc<Position<DB>>,
     /// Set while the call waits for a turn in a group.
     request: Option<Request<DB>>,
 }
@@ -39,15 +35,15 @@ impl<DB: Backend, T: Clone, Fut: Future> Member<DB, T, Fut> {
     /// Polls the closure's future once, which usually brings it as far as its handler's guard.
     pub(super) async fn start(&mut self, store: &Store<DB>, call: &impl Fn(Slot<DB>, T) -> Fut) {
         if self.started.is_none() {
-            let (slot, seat) = Slot::seated(store);
+            let (slot, position) = Slot::in_batch(store);
             let mut future = Box::pin(future::maybe_done(call(slot, self.item.clone())));
             let _ = future::lazy(|cx| future.as_mut().poll(cx)).await;
-            let request = seat
+            let request = position
                 .close_admission()
                 .filter(|request| !request.answer.is_canceled());
             self.started = Some(Started {
                 future,
-                seat,
+                position,
                 request,
             });
         }
@@ -66,7 +62,7 @@ impl<DB: Backend, T: Clone, Fut: Future> Member<DB, T, Fut> {
     }
 
     /// The message of a call that is waiting for a turn in a group.
-    pub(super) fn message(&self) -> Option<&Arc<Identity>> {
+    pub(super) fn message(&self) -> Option<&Arc<Message>> {
         Some(&self.started.as_ref()?.request.as_ref()?.message)
     }
 
@@ -74,7 +70,7 @@ impl<DB: Backend, T: Clone, Fut: Future> Member<DB, T, Fut> {
     pub(super) fn group_size(&self) -> usize {
         let finished = |started: &Started<DB, Fut>| matches!(*started.future, MaybeDone::Done(_));
         match self.message() {
-            Some(message) => message.registered.group_size.get(),
+            Some(message) => message.state.group_size.get(),
             None if self.started.as_ref().is_some_and(finished) => GroupSize::LARGEST,
             None => 1,
         }
@@ -83,13 +79,13 @@ impl<DB: Backend, T: Clone, Fut: Future> Member<DB, T, Fut> {
     /// Runs the body in the group's transaction. `None` if the closure dropped the call meanwhile.
     pub(super) async fn lend(
         &mut self,
-        lease: Lease<DB>,
-        group: Arc<[Arc<Identity>]>,
+        work: Work<DB>,
+        group: Arc<[Arc<Message>]>,
     ) -> Option<Handback<DB>> {
         let started = self.started.as_mut()?;
         let (handback, handed_back) = oneshot::channel();
-        started.answer(Some(Turn::Lent {
-            lease,
+        started.answer(Some(Answer::Run {
+            work,
             group,
             handback,
         }));
@@ -102,7 +98,7 @@ impl<DB: Backend, T: Clone, Fut: Future> Member<DB, T, Fut> {
     /// Tells a call that had no body to run what became of its message.
     pub(super) fn skip(&mut self, verdict: Verdict) {
         if let Some(started) = &mut self.started {
-            started.answer(Some(Turn::Skipped(verdict)));
+            started.answer(Some(Answer::Skip(verdict)));
         }
     }
 
@@ -115,7 +111,7 @@ impl<DB: Backend, T: Clone, Fut: Future> Member<DB, T, Fut> {
         let Some(mut started) = self.started else {
             return call(store.slot(), self.item).await;
         };
-        started.seat.let_run_alone();
+        started.position.let_run_alone();
         started.answer(None);
         started.future.as_mut().await;
         started
@@ -127,15 +123,15 @@ impl<DB: Backend, T: Clone, Fut: Future> Member<DB, T, Fut> {
 }
 
 impl<DB: Backend, Fut: Future> Started<DB, Fut> {
-    fn answer(&mut self, turn: Option<Turn<DB>>) {
+    fn answer(&mut self, answer: Option<Answer<DB>>) {
         if let Some(request) = self.request.take() {
-            let _ = request.answer.send(turn);
+            let _ = request.answer.send(answer);
         }
     }
 }
 
 impl<DB: Backend, Fut: Future> Drop for Started<DB, Fut> {
     fn drop(&mut self) {
-        self.seat.withdraw();
+        self.position.withdraw();
     }
 }

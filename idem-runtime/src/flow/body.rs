@@ -4,17 +4,17 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use futures_channel::oneshot;
 use tracing::Span;
 
-use super::Handback;
-use crate::{Ambient, Backend};
+use super::host::ToGroup;
+use super::{Ambient, Handback};
+use crate::Backend;
 
 /// What surrounds a body while it is polled.
 pub struct Surroundings<'a, DB: Backend> {
     pub(super) ambient: Ambient,
     pub(super) span: Option<&'a Span>,
-    pub(super) group: Option<&'a mut Option<oneshot::Sender<Handback<DB>>>>,
+    pub(super) group: Option<&'a mut ToGroup<DB>>,
 }
 
 impl<'a, DB: Backend> Surroundings<'a, DB> {

@@ -13,9 +13,10 @@ use reqwest::{Request, Response};
 use reqwest_middleware::{Middleware, Next};
 use sha2::{Digest, Sha256};
 
-use super::attempt::Use;
+use super::key::take;
 use super::step::Parts;
-use crate::{Ambient, Error, ErrorKind, OutboundKey, Step};
+use crate::flow::Use;
+use crate::{Ambient, Error, ErrorKind, OutboundKey, Result, Step};
 
 /// Puts the running handler's outbound key on every POST and PATCH request.
 ///
@@ -103,10 +104,11 @@ impl Middleware for IdempotencyKeys {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
-        #[cfg(feature = "testing")]
         if let Some((key, ambient)) = request.headers().get(&self.header).zip(Ambient::current()) {
             let key = String::from_utf8_lossy(key.as_bytes());
-            ambient.show_to_probe(&key, format_args!("the `{}` header", self.header));
+            ambient
+                .attempt()
+                .show_key(&key, format_args!("the `{}` header", self.header));
         }
         let step = match extensions.get().cloned() {
             _ if request.headers().contains_key(&self.header) => RequestStep::Unkeyed,
@@ -154,7 +156,7 @@ struct Sending {
 }
 
 impl Sending {
-    fn start(request: &Request, step: &StepName) -> Result<Self, Error> {
+    fn start(request: &Request, step: &StepName) -> Result<Self> {
         let ambient = Ambient::current().ok_or_else(|| {
             let message = format!(
                 "a {} request was made outside an #[idempotent] handler's body, perhaps in a spawned task, so it \
@@ -171,7 +173,7 @@ impl Sending {
             .chain_update(body.unwrap_or_default())
             .finalize()
             .into();
-        let key = ambient.take(step, None, Use::Sending(content))?;
+        let key = take(&ambient, step, None, Use::Sending(content))?;
         // A streamed body cannot be compared with the next one.
         let ends_as = if body.is_some() {
             Use::Failed(content)
@@ -190,6 +192,6 @@ impl Drop for Sending {
     fn drop(&mut self) {
         self.ambient
             .attempt()
-            .update(self.key.clone(), self.ends_as);
+            .update(self.key.to_string(), self.ends_as);
     }
 }

@@ -6,8 +6,7 @@ use super::failure::Fault;
 use super::json;
 use super::probe::Sighting;
 use super::trial::{Delivery, Ending};
-use crate::call::Guard;
-use crate::key::Digest;
+use crate::identity::{Digest, Guard};
 
 impl Sighting {
     /// What tells messages apart. Without the version, a `key` that is the `entity` would not.
@@ -98,7 +97,7 @@ pub(super) fn are_stable(
                 };
                 let keys = [
                     before.identity.to_string(),
-                    format!("{}{entity}", after.identity),
+                    format!("{}{entity}", **after.identity),
                 ];
                 return Err(Fault::UnstableKey {
                     message: first.message,

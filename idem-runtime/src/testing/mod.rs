@@ -64,7 +64,6 @@ use serde::de::DeserializeOwned;
 use sqlx::Pool;
 
 pub use self::failure::Failure;
-pub(crate) use self::probe::Probe;
 use self::search::Effort;
 use self::trial::Subject;
 use crate::{Backend, Slot, Store};

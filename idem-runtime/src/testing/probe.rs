@@ -3,20 +3,23 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::sync::Barrier;
 
-use crate::call::{Guard, Identity};
-use crate::{Error, ErrorKind};
+use crate::identity::Guard;
+use crate::store::{Message, Observer};
+use crate::{Error, ErrorKind, Result};
 
 /// How long a copy holds its commit for the other, which may be waiting for one of its locks.
 const OVERLAP: Duration = Duration::from_millis(100);
 
 /// Watches one delivery.
-pub(crate) struct Probe {
+pub(super) struct Probe {
     failures: Option<Arc<Failures>>,
     /// Where two concurrent copies meet, so that neither body can see the other's commit.
     meeting: Option<Arc<Barrier>>,
@@ -29,7 +32,7 @@ pub(super) type Failures = Mutex<HashSet<&'static str>>;
 
 /// One call of an outermost handler.
 pub(super) struct Sighting {
-    pub(super) identity: Arc<Identity>,
+    pub(super) identity: Arc<Message>,
     /// The outbound keys of this handler and those nested in it, each with where it came from.
     pub(super) outbound: BTreeMap<String, String>,
 }
@@ -44,28 +47,11 @@ impl Probe {
         }
     }
 
-    pub(crate) fn identified(&self, identity: &Arc<Identity>) {
-        locked(&self.calls).push(Sighting {
-            identity: Arc::clone(identity),
-            outbound: BTreeMap::new(),
-        });
-    }
-
-    pub(crate) fn took_key(&self, taker: &Arc<Identity>, key: &str, origin: fmt::Arguments<'_>) {
-        let mut calls = locked(&self.calls);
-        if let Some(call) = calls
-            .iter_mut()
-            .rfind(|call| Arc::ptr_eq(&call.identity, taker))
-        {
-            call.outbound
-                .entry(key.to_owned())
-                .or_insert_with(|| origin.to_string());
-        }
-    }
-
-    pub(crate) async fn before_commit(&self, handler: &'static str) -> Result<(), Error> {
+    async fn before_commit(&self, handler: &'static str) -> Result<()> {
         // Behind a guard, the other copy cannot get this far.
-        let unguarded = locked(&self.calls)
+        let unguarded = self
+            .calls
+            .lock()
             .last()
             .is_some_and(|call| matches!(call.identity.guard, Guard::None));
         if let Some(meeting) = self.meeting.as_ref().filter(|_| unguarded) {
@@ -74,7 +60,7 @@ impl Probe {
         if self
             .failures
             .as_ref()
-            .is_some_and(|failed| locked(failed).insert(handler))
+            .is_some_and(|failed| failed.lock().insert(handler))
         {
             self.injected.store(true, Relaxed);
             let message = "the test kit failed this delivery between its body and its commit";
@@ -88,10 +74,31 @@ impl Probe {
     }
 
     pub(super) fn take_calls(&self) -> Vec<Sighting> {
-        std::mem::take(&mut locked(&self.calls))
+        std::mem::take(&mut self.calls.lock())
     }
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+impl Observer for Probe {
+    fn called(&self, identity: &Arc<Message>) {
+        self.calls.lock().push(Sighting {
+            identity: Arc::clone(identity),
+            outbound: BTreeMap::new(),
+        });
+    }
+
+    fn took_key(&self, taker: &Arc<Message>, key: &str, origin: fmt::Arguments<'_>) {
+        let mut calls = self.calls.lock();
+        if let Some(call) = calls
+            .iter_mut()
+            .rfind(|call| Arc::ptr_eq(&call.identity, taker))
+        {
+            call.outbound
+                .entry(key.to_owned())
+                .or_insert_with(|| origin.to_string());
+        }
+    }
+
+    fn flushing(self: Arc<Self>, handler: &'static str) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async move { self.before_commit(handler).await })
+    }
 }

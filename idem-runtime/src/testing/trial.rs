@@ -14,7 +14,8 @@ use tokio::sync::Barrier;
 use super::failure::Fault;
 use super::probe::{Probe, Sighting};
 use super::schedule::{Schedule, Step};
-use crate::backend::Sql;
+use crate::tables::sweep::Selection;
+use crate::tables::{claims, versions};
 use crate::{Backend, Slot, Store};
 
 type Handled = Result<(), String>;
@@ -101,9 +102,9 @@ impl<DB: Backend, S> Broker<'_, '_, DB, S> {
     }
 
     async fn remembers_messages(&self) -> bool {
-        let any = "SELECT 1 FROM idem_claims UNION ALL SELECT 1 FROM idem_versions LIMIT 1";
-        let found = self.store.leases.read(Sql::new(any)).await;
-        found.is_ok_and(|reply| !reply.rows.is_empty())
+        let has_rows =
+            async |table: Selection| table.count(&self.store.db).await.is_ok_and(|rows| rows > 0);
+        has_rows(claims::all()).await || has_rows(versions::all()).await
     }
 
     /// Delivers a message until it is acked, or fails with nothing else to blame.
@@ -149,7 +150,7 @@ impl<DB: Backend, S> Broker<'_, '_, DB, S> {
     async fn deliver(&self, message: usize, probe: Probe) -> Delivery {
         let probe = Arc::new(probe);
         let mut slot = self.store.slot();
-        slot.store.probe = Some(Arc::clone(&probe));
+        slot.store.observer = Some(probe.clone());
         let handling =
             AssertUnwindSafe((self.subject.handle)(slot, &self.payloads[message])).catch_unwind();
         let ending = match tokio::time::timeout(self.subject.time_limit, handling).await {

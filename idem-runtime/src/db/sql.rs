@@ -1,0 +1,142 @@
+//! idem's own statements, and their replies.
+
+use std::fmt::Write as _;
+
+use futures_util::TryStreamExt;
+use sqlx::{AssertSqlSafe, Connection, Database, Either, Execute, Executor, SqlSafeStr};
+
+use super::dialect::{Dialect, Kind};
+use super::driver::{Parameter, QueryParts, Row};
+use crate::Result;
+
+/// A statement with `?` for each parameter. Users' text goes into parameters, never into the SQL.
+#[derive(Clone)]
+#[must_use]
+pub struct Sql {
+    text: String,
+    parameters: Vec<Parameter>,
+}
+
+impl Sql {
+    /// Without parameters, the text may hold several statements, which share one round trip.
+    pub(crate) fn new(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            parameters: Vec::new(),
+        }
+    }
+
+    pub(crate) fn bind(mut self, value: impl Into<Parameter>) -> Self {
+        self.parameters.push(value.into());
+        self
+    }
+
+    /// Ends an `INSERT` so that it skips a row whose primary key, which holds `column`, is taken.
+    pub(crate) fn skip_existing<DB: Dialect>(column: &str) -> String {
+        match DB::KIND {
+            Kind::MySql => format!("ON DUPLICATE KEY UPDATE {column} = {column}"),
+            Kind::Postgres | Kind::Sqlite => "ON CONFLICT DO NOTHING".to_owned(),
+        }
+    }
+
+    pub(crate) async fn run<DB: Dialect>(
+        self,
+        connection: &mut DB::Connection,
+    ) -> Result<Reply<DB>> {
+        if self.parameters.is_empty() {
+            return Reply::to(sqlx::raw_sql(AssertSqlSafe(self.text)), connection).await;
+        }
+        let text = if DB::KIND == Kind::Postgres {
+            numbered(&self.text)
+        } else {
+            self.text
+        };
+        let query = QueryParts {
+            sql: AssertSqlSafe(text).into_sql_str(),
+            arguments: DB::arguments(self.parameters).map(Some),
+            // A kept statement would crowd the application's cache, and be lost behind a pooler.
+            persistent: false,
+        };
+        Reply::to(query, connection).await
+    }
+
+    /// Like [`run`](Self::run), on a connection that is in no transaction.
+    pub(crate) async fn run_alone<DB: Dialect>(
+        self,
+        connection: &mut DB::Connection,
+    ) -> Result<Reply<DB>> {
+        if self.parameters.is_empty() || DB::KIND != Kind::Postgres {
+            return self.run(connection).await;
+        }
+        // Keeps both round trips of the statement on one server connection, behind a pooler.
+        let mut transaction = connection.begin().await?;
+        let reply = self.run(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(reply)
+    }
+}
+
+/// Runs statements that have no parameters, and whose reply is of no interest.
+pub(super) async fn execute<DB: Dialect>(
+    connection: &mut DB::Connection,
+    statements: impl Into<String>,
+) -> Result<()> {
+    Sql::new(statements).run::<DB>(connection).await.map(drop)
+}
+
+fn numbered(text: &str) -> String {
+    let mut numbered = String::with_capacity(text.len());
+    for (index, piece) in text.split('?').enumerate() {
+        if index > 0 {
+            let _ = write!(numbered, "${index}");
+        }
+        numbered.push_str(piece);
+    }
+    numbered
+}
+
+/// The rows and row counts of every statement that was sent.
+pub struct Reply<DB: Database> {
+    pub(crate) rows: Vec<Row<DB>>,
+    pub(crate) affected: u64,
+}
+
+impl<DB: Database> Default for Reply<DB> {
+    fn default() -> Self {
+        Self {
+            rows: Vec::new(),
+            affected: 0,
+        }
+    }
+}
+
+impl<DB: Dialect> Reply<DB> {
+    async fn to(
+        query: impl Execute<'static, DB> + 'static,
+        connection: &mut DB::Connection,
+    ) -> Result<Self> {
+        let mut reply = Self::default();
+        let mut steps = DB::executor(connection).fetch_many(query);
+        while let Some(step) = steps.try_next().await? {
+            match step {
+                Either::Left(result) => reply.affected += DB::rows_affected(&result),
+                Either::Right(row) => reply.rows.push(Row(row)),
+            }
+        }
+        Ok(reply)
+    }
+
+    /// The first row, which the statement always returns.
+    pub(crate) fn row(&self) -> Result<&Row<DB>> {
+        Ok(self.rows.first().ok_or(sqlx::Error::RowNotFound)?)
+    }
+
+    pub(crate) fn map<T>(&self, read: impl FnMut(&Row<DB>) -> Result<T>) -> Result<Vec<T>> {
+        self.rows.iter().map(read).collect()
+    }
+}
+
+/// Spells out items with commas between.
+pub(crate) fn list<T>(items: &[T], spell: impl Fn(&T) -> String) -> String {
+    items.iter().map(spell).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,117 @@
+//! SQLite. Some errors end a transaction silently, after which each write would commit alone, so
+//! a commit hook refuses every commit but idem's own.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+
+use sqlx::sqlite::{SqliteQueryResult, SqliteTransactionManager};
+use sqlx::{Sqlite, SqliteConnection};
+use sqlx_core::transaction::TransactionManager;
+
+use super::dialect::Dialect;
+use super::sql::execute;
+use super::{Kind, Sharing, Sql};
+use crate::{Error, ErrorKind, Result};
+
+const OPEN: u8 = 0;
+const ROLLED_BACK: u8 = 1;
+const COMMITTING: u8 = 2;
+
+/// `PRAGMA synchronous = FULL`, the lowest level at which a commit survives a power cut.
+const DURABLE: i64 = 2;
+
+#[derive(Default)]
+pub struct Fence {
+    /// Shared with the hooks, which run on the connection's thread.
+    phase: Arc<AtomicU8>,
+    /// The connection's own `synchronous` level, if it had to be raised.
+    lax_level: Option<i64>,
+}
+
+impl Dialect for Sqlite {
+    const KIND: Kind = Kind::Sqlite;
+    const NOW_MS: &str = "CAST(unixepoch('subsec') * 1000 AS INTEGER)";
+    const ONE_WRITER: bool = true;
+    const COUNTS_DEPTH_LATE: bool = true;
+
+    type Settings = ();
+    type State = Fence;
+
+    async fn settings(_: &mut SqliteConnection) -> Result<()> {
+        Ok(())
+    }
+
+    fn state((): &()) -> Fence {
+        Fence::default()
+    }
+
+    fn begin_sql(_: &Fence, _: Sharing) -> String {
+        // A deferred transaction that reads and then writes gets BUSY without waiting.
+        "BEGIN IMMEDIATE".to_owned()
+    }
+
+    async fn attach(connection: &mut SqliteConnection, fence: &mut Fence) -> Result<()> {
+        let level = Sql::new("PRAGMA synchronous")
+            .run::<Self>(connection)
+            .await?
+            .row()?
+            .get(0)?;
+        if level < DURABLE {
+            fence.lax_level = Some(level);
+            set_synchronous(connection, DURABLE).await?;
+        }
+        let (on_commit, on_rollback) = (Arc::clone(&fence.phase), Arc::clone(&fence.phase));
+        let mut handle = connection.lock_handle().await?;
+        handle.set_commit_hook(move || on_commit.load(SeqCst) == COMMITTING);
+        handle.set_rollback_hook(move || on_rollback.store(ROLLED_BACK, SeqCst));
+        Ok(())
+    }
+
+    async fn commit(connection: &mut SqliteConnection, fence: &Fence) -> Result<()> {
+        if fence
+            .phase
+            .compare_exchange(OPEN, COMMITTING, SeqCst, SeqCst)
+            .is_err()
+        {
+            return Err(Error::new(
+                ErrorKind::TransactionLost,
+                "the transaction was rolled back",
+            ));
+        }
+        run_cached(connection, "COMMIT").await?;
+        fence.phase.store(OPEN, SeqCst);
+        Ok(())
+    }
+
+    async fn rollback(connection: &mut SqliteConnection, fence: &Fence) -> Result<()> {
+        // The savepoint opens a transaction if none is left, so the rollback cannot be refused.
+        run_cached(connection, "SAVEPOINT idem; ROLLBACK").await?;
+        fence.phase.store(OPEN, SeqCst);
+        Ok(())
+    }
+
+    async fn detach(connection: &mut SqliteConnection, fence: &Fence) -> Result<()> {
+        SqliteTransactionManager::rollback(connection).await?;
+        let mut handle = connection.lock_handle().await?;
+        handle.remove_commit_hook();
+        handle.remove_rollback_hook();
+        drop(handle);
+        match fence.lax_level {
+            Some(level) => set_synchronous(connection, level).await,
+            None => Ok(()),
+        }
+    }
+
+    fn rows_affected(result: &SqliteQueryResult) -> u64 {
+        result.rows_affected()
+    }
+}
+
+async fn run_cached(connection: &mut SqliteConnection, statements: &'static str) -> Result<()> {
+    sqlx::query(statements).execute(connection).await?;
+    Ok(())
+}
+
+async fn set_synchronous(connection: &mut SqliteConnection, level: i64) -> Result<()> {
+    execute::<Sqlite>(connection, format!("PRAGMA synchronous = {level}")).await
+}

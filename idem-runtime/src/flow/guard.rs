@@ -1,0 +1,118 @@
+//! Running guards. One message or a whole group takes the same path.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::verdict::Known;
+use super::{Verdict, Work};
+use crate::db::{Connection, Sharing, retry};
+use crate::identity::{Advance, Claim, Digest, Guard};
+use crate::store::Message;
+use crate::tables::{claims, versions};
+use crate::{Backend, Error, ErrorKind, Result, Store};
+
+/// How long past its wait a guard is given up without the database's word: the network may be gone,
+/// or SQLite's `busy_timeout` may be longer.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// Begins a transaction with the guards of `messages`, in a new one each time that another
+/// transaction gets in the way, for up to `wait`.
+pub(crate) async fn begin<DB: Backend>(
+    store: &Store<DB>,
+    messages: &[Arc<Message>],
+    wait: Duration,
+) -> Result<(Work<DB>, Vec<Verdict>)> {
+    // Time in the pool's queue has its own limit.
+    let mut first = Some(store.transaction(wait).await?);
+    let try_once = |wait: Duration| {
+        let first = first.take();
+        async move {
+            let mut transaction = match first {
+                Some(first) => first,
+                None => store.transaction(wait).await?,
+            };
+            if messages.len() > 1 {
+                transaction.sharing = Sharing::Group;
+            }
+            match timeout(
+                wait.saturating_add(GRACE),
+                judge(&mut transaction, messages, wait),
+            )
+            .await
+            {
+                Ok(Ok(verdicts)) => Ok((Work::new(transaction), verdicts)),
+                Ok(Err(error)) => {
+                    transaction.abort();
+                    Err(error)
+                }
+                Err(_) if DB::ONE_WRITER => {
+                    Err(Error::new(ErrorKind::Busy, "the database is locked"))
+                }
+                Err(_) => Err(Error::new(
+                    ErrorKind::Unavailable,
+                    "the database did not answer the guard in time",
+                )),
+            }
+        }
+    };
+    retry(wait, try_once).await
+}
+
+/// Runs the guards in the connection's transaction, and gives each message the verdict that it
+/// would get if those before it had already committed.
+pub(super) async fn judge<DB: Backend>(
+    connection: &mut Connection<DB>,
+    messages: &[Arc<Message>],
+    wait: Duration,
+) -> Result<Vec<Verdict>> {
+    // Sorted, and versions before claims, so that guards take their locks in one order.
+    let mut highest = BTreeMap::<Digest, &Advance>::new();
+    let mut first = BTreeMap::<Digest, &Claim>::new();
+    for message in messages {
+        match &message.guard {
+            Guard::Advance(advance) => {
+                let held = highest.entry(advance.entity).or_insert(advance);
+                if advance.version > held.version {
+                    *held = advance;
+                }
+            }
+            Guard::Claim(claim) => drop(first.entry(claim.digest).or_insert(claim)),
+            Guard::None => {}
+        }
+    }
+
+    let mut known = Known::default();
+    if !highest.is_empty() {
+        let advances: Vec<_> = highest.into_values().collect();
+        known
+            .versions
+            .extend(versions::advance(connection, &advances, wait).await?);
+    }
+    if !first.is_empty() {
+        let wanted: Vec<_> = first.values().copied().collect();
+        for won in claims::insert(connection, &wanted, wait).await? {
+            first.remove(&won);
+        }
+        known.claims.extend(first.keys().map(|&lost| (lost, None)));
+        let to_verify = first
+            .values()
+            .filter_map(|lost| lost.fingerprint.and(Some(lost.digest)));
+        let to_verify: Vec<_> = to_verify.collect();
+        if !to_verify.is_empty() {
+            known
+                .claims
+                .extend(claims::fingerprints(connection, to_verify).await?);
+        }
+    }
+    let verdicts: Vec<_> = messages
+        .iter()
+        .map(|message| known.judge(message))
+        .collect();
+    if verdicts.iter().any(Verdict::runs) {
+        connection.begin().await?;
+    }
+    Ok(verdicts)
+}

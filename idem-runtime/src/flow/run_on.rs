@@ -1,0 +1,62 @@
+//! What a handler can be called on.
+
+use std::fmt::Debug;
+
+use super::{Slot, Tx};
+use crate::{Backend, Store};
+
+/// The first argument of an annotated handler.
+///
+/// | Argument | The handler runs |
+/// |---|---|
+/// | `&Store` | In a transaction of its own |
+/// | [`Slot`] | Where the batch, consumer or test kit that handed it out puts it |
+/// | `&Slot` | In a transaction of its own, in the slot's turn, leaving the slot for another call |
+/// | `&mut Tx` | Inside the calling handler's transaction, under a savepoint |
+#[diagnostic::on_unimplemented(
+    message = "a handler for `{DB}` cannot run on `{Self}`",
+    label = "expected `&Store`, a `Slot`, or the calling handler's `&mut Tx`",
+    note = "`Store::open(pool)` makes a store from a pool; pass it by reference"
+)]
+pub trait RunOn<DB: Backend>: IntoTarget<DB> + Debug + Send {}
+
+pub trait IntoTarget<DB: Backend> {
+    fn into_target<'a>(self) -> Target<'a, DB>
+    where
+        Self: 'a;
+}
+
+pub enum Target<'a, DB: Backend> {
+    Store(&'a Store<DB>),
+    Slot(Slot<DB>),
+    SharedSlot(&'a Slot<DB>),
+    Outer(&'a mut Tx<DB>),
+}
+
+impl<DB: Backend> Target<'_, DB> {
+    pub(super) fn store(&self) -> &Store<DB> {
+        match self {
+            Self::Store(store) => store,
+            Self::Slot(slot) => &slot.store,
+            Self::SharedSlot(slot) => &slot.store,
+            Self::Outer(tx) => &tx.store,
+        }
+    }
+}
+
+macro_rules! run_on {
+    ($($variant:ident: $argument:ty),*) => {$(
+        impl<DB: Backend> RunOn<DB> for $argument {}
+
+        impl<DB: Backend> IntoTarget<DB> for $argument {
+            fn into_target<'a>(self) -> Target<'a, DB>
+            where
+                Self: 'a,
+            {
+                Target::$variant(self)
+            }
+        }
+    )*};
+}
+
+run_on!(Store: &Store<DB>, Slot: Slot<DB>, SharedSlot: &Slot<DB>, Outer: &mut Tx<DB>);

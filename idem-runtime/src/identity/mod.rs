@@ -1,0 +1,19 @@
+//! What makes a message the same message: handlers, fields, keys and digests. No database.
+
+mod call;
+pub(crate) mod digest;
+pub mod fields;
+mod handler;
+mod message;
+mod stable_key;
+mod version;
+
+pub use self::call::Call;
+pub(crate) use self::call::usable;
+pub(crate) use self::digest::{Digest, Fingerprint, InvalidKey, Scope};
+pub(crate) use self::handler::linked_handlers;
+pub use self::handler::{Handler, Registration, Strategy};
+pub(crate) use self::message::{Advance, Claim, Guard, Identity, Quoted};
+pub use self::stable_key::StableKey;
+pub(crate) use self::version::Version;
+pub use self::version::VersionPart;

@@ -1,0 +1,13 @@
+//! What the attribute's expansion names. Not public: the two crates' versions are locked together.
+
+mod returns;
+mod run;
+
+pub use std::option::Option::{None, Some};
+pub use std::result::Result::{Err, Ok};
+
+pub use inventory;
+
+pub use self::returns::{HandlerError, HandlerResult};
+pub use self::run::{Entering, Finishing, Run, enter};
+pub use crate::identity::{Call, Handler, Registration, Strategy, VersionPart, fields};

@@ -1,0 +1,78 @@
+//! How many calls of a handler should share a transaction, learned from how its groups fare.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+const SMALLEST: usize = 2;
+const FIRST: usize = 32;
+/// How long a group should hold its locks at most.
+const TARGET: Duration = Duration::from_millis(50);
+
+pub(crate) struct GroupSize(Mutex<Learned>);
+
+struct Learned {
+    size: usize,
+    /// Set when groups got in each other's way, which a larger one would soon do again.
+    steady_until: Instant,
+    /// Set when not even the smallest group paid.
+    alone_until: Instant,
+}
+
+impl Default for GroupSize {
+    fn default() -> Self {
+        let now = Instant::now();
+        Self(Mutex::new(Learned {
+            size: FIRST,
+            steady_until: now,
+            alone_until: now,
+        }))
+    }
+}
+
+impl GroupSize {
+    pub(crate) const LARGEST: usize = 256;
+
+    pub(crate) fn get(&self) -> usize {
+        let learned = self.0.lock();
+        if Instant::now() < learned.alone_until {
+            1
+        } else {
+            learned.size
+        }
+    }
+
+    pub(crate) fn committed(&self, size: usize, held_for: Duration) {
+        let mut learned = self.0.lock();
+        if held_for > TARGET {
+            learned.shrink(size, size * 3 / 4, held_for);
+        } else if size >= learned.size && learned.steady_until <= Instant::now() {
+            learned.size = (size + size.div_ceil(8)).min(Self::LARGEST);
+        }
+    }
+
+    pub(crate) fn failed(&self, size: usize, held_for: Duration) {
+        self.0.lock().shrink(size, size / 2, held_for);
+    }
+
+    /// The group failed in a body that took long, probably waiting for a lock.
+    pub(crate) fn stalled(&self, size: usize, held_for: Duration) {
+        let mut learned = self.0.lock();
+        learned.shrink(size, size / 4, held_for);
+        learned.steady_until = after_making_up_for(held_for * 4);
+    }
+}
+
+impl Learned {
+    fn shrink(&mut self, from: usize, to: usize, held_for: Duration) {
+        self.size = self.size.min(to).max(SMALLEST);
+        if from <= SMALLEST {
+            self.alone_until = after_making_up_for(held_for);
+        }
+    }
+}
+
+/// Spaces out the tries that cost time, so that they stay a small share of the whole.
+fn after_making_up_for(lost: Duration) -> Instant {
+    Instant::now() + (lost * 10).min(Duration::from_secs(20))
+}

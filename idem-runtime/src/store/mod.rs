@@ -1,0 +1,13 @@
+//! Opening a store: its schema and its handlers. The handle, and its state for each handler.
+
+mod group_size;
+mod handle;
+mod observer;
+mod registry;
+mod schema;
+mod state;
+
+pub(crate) use self::group_size::GroupSize;
+pub use self::handle::Store;
+pub(crate) use self::observer::Observer;
+pub(crate) use self::state::Message;

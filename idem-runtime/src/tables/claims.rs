@@ -1,0 +1,196 @@
+//! `idem_claims`: one row for each message that a `dedup_table` handler applied.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::handlers::outlived;
+use super::sample::Sample;
+use super::schema::Layout;
+use super::sweep::Selection;
+use crate::db::{Connection, Db, Kind, Sql, list, milliseconds};
+use crate::identity::{Claim, Digest, Fingerprint};
+use crate::{Backend, Error, ErrorKind, Result};
+
+/// The database's clock as `claimed_at` holds it: seconds since 2025-01-01 UTC.
+pub(super) fn clock<DB: Backend>() -> &'static str {
+    match DB::KIND {
+        Kind::MySql => "(unix_timestamp() - 1735689600)",
+        Kind::Postgres => "idem_clock()",
+        Kind::Sqlite => "(unixepoch() - 1735689600)",
+    }
+}
+
+fn time(claimed_at: i64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs((1_735_689_600 + claimed_at).unsigned_abs())
+}
+
+/// Inserts claims in the given order, and returns the digests of those that were new.
+pub(crate) async fn insert<DB: Backend>(
+    connection: &mut Connection<DB>,
+    claims: &[&Claim],
+    wait: Duration,
+) -> Result<Vec<Digest>> {
+    let wait_ms = milliseconds(wait);
+    let script = match (DB::KIND, claims) {
+        (Kind::MySql, _) => return insert_and_count(connection, claims, wait).await,
+        (Kind::Postgres, [claim]) => {
+            let (digest, handler, fingerprint) = (claim.digest, claim.handler, fingerprint(claim));
+            let call =
+                format!("SELECT idem_claim_one('{digest}',{handler},{fingerprint},'{wait_ms}')");
+            let won: String = connection.guard(call, wait).await?.row()?.get(0)?;
+            return Ok(Vec::from_iter((won == "t").then_some(digest)));
+        }
+        (Kind::Postgres, _) => format!(
+            "SELECT unnest(idem_claim('{{{}}}', '{{{}}}', '{{{}}}', '{wait_ms}'))",
+            list(claims, |claim| claim.digest.simple().to_string()),
+            list(claims, |claim| claim.handler.to_string()),
+            list(claims, |claim| fingerprint(claim)),
+        ),
+        (Kind::Sqlite, _) => format!(
+            "INSERT {} ON CONFLICT DO NOTHING RETURNING digest",
+            values::<DB>(claims)
+        ),
+    };
+    connection.guard(script, wait).await?.map(|row| row.get(0))
+}
+
+/// MySQL has no `RETURNING`, and a row count tells who won only if all or none did.
+async fn insert_and_count<DB: Backend>(
+    connection: &mut Connection<DB>,
+    claims: &[&Claim],
+    wait: Duration,
+) -> Result<Vec<Digest>> {
+    let mut wanted = claims.to_vec();
+    if claims.len() > 1 {
+        let digests = list(claims, |claim| format!("x'{}'", claim.digest.simple()));
+        let select = format!("SELECT digest FROM idem_claims WHERE digest IN ({digests})");
+        // Before the transaction if it can be, where it locks no gaps.
+        let taken: Vec<Digest> = connection.look(select).await?.map(|row| row.get(0))?;
+        wanted.retain(|claim| !taken.contains(&claim.digest));
+    }
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    // Unlike an upsert's, this count does not depend on the client's `found_rows` flag.
+    let insert = format!("INSERT IGNORE {}", values::<DB>(&wanted));
+    match connection.guard(insert, wait).await?.affected {
+        0 => Ok(Vec::new()),
+        won if won == wanted.len() as u64 => Ok(wanted.iter().map(|claim| claim.digest).collect()),
+        _ => Err(Error::new(
+            ErrorKind::Busy,
+            "another transaction claimed some of these keys meanwhile",
+        )),
+    }
+}
+
+fn fingerprint(claim: &Claim) -> String {
+    claim
+        .fingerprint
+        .map_or("NULL".to_owned(), |it| it.0.to_string())
+}
+
+/// What follows `INSERT` where bytes are written `x'00'`.
+fn values<DB: Backend>(claims: &[&Claim]) -> String {
+    let rows = list(claims, |claim| {
+        let (digest, clock) = (claim.digest.simple(), clock::<DB>());
+        format!(
+            "(x'{digest}',{},{clock},{})",
+            claim.handler,
+            fingerprint(claim)
+        )
+    });
+    format!("INTO idem_claims (digest, handler, claimed_at, fingerprint) VALUES {rows}")
+}
+
+/// The fingerprints of claims that the guard ran into, even after its snapshot was taken.
+pub(crate) async fn fingerprints<DB: Backend>(
+    connection: &mut Connection<DB>,
+    digests: Vec<Digest>,
+) -> Result<Vec<(Digest, Option<Fingerprint>)>> {
+    let latest = if DB::KIND == Kind::MySql {
+        "LOCK IN SHARE MODE"
+    } else {
+        ""
+    };
+    let marks = list(&digests, |_| "?".to_owned());
+    let select = Sql::new(format!(
+        "SELECT digest, fingerprint FROM idem_claims WHERE digest IN ({marks}) {latest}"
+    ));
+    let reply = connection
+        .run(digests.into_iter().fold(select, Sql::bind))
+        .await?;
+    reply.map(|row| Ok((row.get(0)?, row.optional(1)?.map(Fingerprint))))
+}
+
+pub(crate) async fn claimed_at<DB: Backend>(
+    db: &Db<DB>,
+    digest: Digest,
+) -> Result<Option<SystemTime>> {
+    let select = Sql::new("SELECT min(claimed_at) FROM idem_claims WHERE digest = ?").bind(digest);
+    Ok(db.read(select).await?.row()?.optional(0)?.map(time))
+}
+
+pub(crate) async fn delete<DB: Backend>(db: &Db<DB>, digest: Digest) -> Result<bool> {
+    let delete = Sql::new("DELETE FROM idem_claims WHERE digest = ?").bind(digest);
+    Ok(db.write(&[delete]).await?.affected > 0)
+}
+
+/// One handler's claims in one sample, scaled to the share of the table that it stands for.
+pub(crate) struct Count {
+    pub(crate) handler: String,
+    pub(crate) claims: u64,
+    pub(crate) oldest: SystemTime,
+    pub(crate) overdue: u64,
+}
+
+pub(crate) async fn count<DB: Backend>(
+    db: &Db<DB>,
+    layout: Layout,
+    sample: &Sample,
+) -> Result<Vec<Count>> {
+    // Around a rollover a claim is in two partitions, and it stays until its partition goes.
+    let (distinct, grace) = match layout {
+        Layout::Flat => ("", ""),
+        Layout::Partitioned => ("DISTINCT", "+ h.retention_secs / 7 + 2 * 86400"),
+    };
+    let count = format!(
+        "SELECT h.name, count({distinct} c.digest), min(c.claimed_at), count({distinct} CASE \
+         WHEN (SELECT {}) - c.claimed_at - h.retention_secs > 0 {grace} THEN c.digest END) \
+         FROM idem_claims c JOIN idem_handlers h ON h.id = c.handler \
+         WHERE c.digest BETWEEN ? AND ? GROUP BY h.id, h.name",
+        clock::<DB>()
+    );
+    db.read(sample.bind(&count)).await?.map(|row| {
+        Ok(Count {
+            handler: row.get(0)?,
+            claims: sample.scale(row.get(1)?),
+            oldest: time(row.get(2)?),
+            overdue: sample.scale(row.get(3)?),
+        })
+    })
+}
+
+pub(crate) fn all() -> Selection {
+    Selection::all("idem_claims", "digest")
+}
+
+pub(crate) fn expired<DB: Backend>() -> Selection {
+    // One comparison passes over most rows, without a look at their handler.
+    let old = format!(
+        "claimed_at < (SELECT {} - min(retention_secs) FROM idem_handlers)",
+        clock::<DB>()
+    );
+    all().narrowed(&old).narrowed(&outlived(&age::<DB>()))
+}
+
+pub(crate) fn live<DB: Backend>() -> Selection {
+    all().narrowed(&format!("NOT {}", outlived(&age::<DB>())))
+}
+
+/// The expired claims of handlers whose retention is under `limit_secs`.
+pub(crate) fn short_lived<DB: Backend>(limit_secs: i64) -> Selection {
+    all().narrowed(&outlived(&format!("least({}, {limit_secs})", age::<DB>())))
+}
+
+fn age<DB: Backend>() -> String {
+    format!("(SELECT {}) - claimed_at", clock::<DB>())
+}

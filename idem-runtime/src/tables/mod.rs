@@ -1,0 +1,17 @@
+//! One module for each of idem's tables, holding all of its SQL. `sweep` and `sample` walk any.
+//!
+//! The rows that guards write hold only digests and numbers, which are safe to spell out in SQL.
+//! That lets a guard travel in one round trip with its `BEGIN`.
+
+pub(crate) mod attempts;
+pub(crate) mod claims;
+pub(crate) mod dead_letters;
+pub(crate) mod handlers;
+mod headers;
+pub(crate) mod partitions;
+pub(crate) mod sample;
+pub(crate) mod schema;
+pub(crate) mod sweep;
+pub(crate) mod versions;
+
+pub use self::headers::Header;

@@ -1,0 +1,225 @@
+//! One handler's claims and keys.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use uuid::Uuid;
+
+use super::attempts::parse_version;
+use super::{Attempt, names};
+use crate::db::retry;
+use crate::identity::{Claim, Quoted, Strategy, Version, digest};
+use crate::tables::handlers::{self, Stored};
+use crate::tables::{claims, versions};
+use crate::{Backend, Error, ErrorKind, OutboundKey, Result, Store};
+
+/// A handler that the database knows, in the scope of the store that found it.
+///
+/// A key is given as the text of each of its [fields](Self::key_fields), in their order.
+///
+/// # Errors
+///
+/// Besides database errors, each method refuses a key with a blank part or the wrong number of
+/// parts, and a question that the handler's strategy cannot answer.
+#[derive(Debug)]
+pub struct StoredHandler<'a, DB: Backend> {
+    store: &'a Store<DB>,
+    stored: Stored,
+    key_fields: Vec<String>,
+}
+
+/// Where an entity of a `versioned` handler stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EntityVersion {
+    /// The highest version that was applied, such as `7` or `7,120,0`.
+    pub version: String,
+    /// Whether the message that was asked about is the one that set it.
+    pub set_by_key: bool,
+}
+
+impl<DB: Backend> Store<DB> {
+    /// The handler that some program registered under `name`.
+    ///
+    /// # Errors
+    ///
+    /// If there is none, the error gives the nearest names.
+    pub async fn handler(&self, name: &str) -> Result<StoredHandler<'_, DB>> {
+        let mut storeds = handlers::load(&self.db).await?;
+        if let Some(index) = storeds.iter().position(|stored| stored.name == name) {
+            let stored = storeds.swap_remove(index);
+            let field = |path| if path == "_" { "id" } else { path }.to_owned();
+            return Ok(StoredHandler {
+                store: self,
+                key_fields: stored.key_paths.split(", ").map(field).collect(),
+                stored,
+            });
+        }
+        let message = format!(
+            "this database knows no handler named {name:?}.{} A new handler becomes known when a program that \
+             contains it runs `Store::open` here; that program need not handle any message",
+            names::suggest(name, storeds.iter().map(|stored| &*stored.name))
+        );
+        Err(Error::new(ErrorKind::Registration, message))
+    }
+}
+
+#[allow(clippy::missing_errors_doc, reason = "the type lists them")]
+impl<DB: Backend> StoredHandler<'_, DB> {
+    /// `dedup_table`, `versioned` or `natural`.
+    #[must_use]
+    pub fn strategy(&self) -> &str {
+        &self.stored.strategy
+    }
+
+    /// The paths in its `key` option. A parameter that is itself the key is called `id`.
+    #[must_use]
+    pub fn key_fields(&self) -> &[String] {
+        &self.key_fields
+    }
+
+    /// Whether it is known to make outbound calls.
+    #[must_use]
+    pub fn calls_out(&self) -> bool {
+        self.stored.calls_out
+    }
+
+    /// The digest that stands for a message in idem's tables.
+    pub fn message_id(&self, key: &[impl AsRef<str>]) -> Result<Uuid> {
+        let parts = self.key_fields.len();
+        if key.len() != parts {
+            let message = format!(
+                "the key of {:?} is `{}`, so it takes {parts} value(s), not {}",
+                self.stored.name,
+                self.key_fields.join(", "),
+                key.len()
+            );
+            return Err(Error::new(ErrorKind::InvalidKey, message));
+        }
+        let scope = self.store.scope.checked()?;
+        Ok(digest::claim(scope, &self.stored.name, usable(key)?))
+    }
+
+    /// When a `dedup_table` handler processed the message, if its claim is still kept.
+    pub async fn claimed_at(&self, key: &[impl AsRef<str>]) -> Result<Option<SystemTime>> {
+        self.require(Strategy::DedupTable, "claims")?;
+        claims::claimed_at(&self.store.db, self.message_id(key)?).await
+    }
+
+    /// Where a `versioned` handler's stream has brought `entity`, if it has seen it.
+    pub async fn entity_version(
+        &self,
+        entity: &[impl AsRef<str>],
+        key: &[impl AsRef<str>],
+    ) -> Result<Option<EntityVersion>> {
+        self.require(Strategy::Versioned, "versions")?;
+        let message = self.message_id(key)?;
+        let entity = digest::entity(
+            self.store.scope.checked()?,
+            &self.stored.stream,
+            usable(entity)?,
+        );
+        let held = versions::get(&self.store.db, entity).await?;
+        Ok(held.map(|(version, claim)| EntityVersion {
+            version: Version::stored_text(&version),
+            set_by_key: claim == message,
+        }))
+    }
+
+    /// The key that [`Tx::outbound_key`](crate::Tx::outbound_key) gives a message for `step`.
+    /// `version` is the message's, which a `versioned` handler needs and no other takes.
+    pub fn outbound_key(
+        &self,
+        key: &[impl AsRef<str>],
+        version: Option<&str>,
+        step: &[impl AsRef<str>],
+    ) -> Result<OutboundKey> {
+        let version = match version {
+            Some(text) => {
+                self.require(Strategy::Versioned, "versions")?;
+                parse_version(text)?
+            }
+            None if self.strategy() == Strategy::Versioned.name() => {
+                let message = format!(
+                    "the outbound keys of {:?} differ for each version; give the message's version",
+                    self.stored.name
+                );
+                return Err(Error::new(ErrorKind::InvalidKey, message));
+            }
+            None => Version::default(),
+        };
+        let key = digest::outbound(self.message_id(key)?, &version, usable(step)?);
+        Ok(OutboundKey(key.to_string()))
+    }
+
+    /// The message's attempts to call out, as [`Store::attempts_of`] gives them.
+    pub async fn attempts(
+        &self,
+        key: &[impl AsRef<str>],
+        version: Option<&str>,
+    ) -> Result<Vec<Attempt>> {
+        self.store.attempts_of(self.message_id(key)?, version).await
+    }
+
+    /// Removes a message's claim, so that **its next delivery applies again**. False if it had none.
+    pub async fn forget(&self, key: &[impl AsRef<str>]) -> Result<bool> {
+        self.require(Strategy::DedupTable, "claims")?;
+        claims::delete(&self.store.db, self.message_id(key)?).await
+    }
+
+    /// Claims messages without running the handler, so that **each is a duplicate from now on**.
+    /// Returns how many claims were new. Their retention counts from now.
+    ///
+    /// It commits a few hundred at a time, and is safe to repeat and to run beside the handler.
+    pub async fn import(&self, keys: &[Vec<String>]) -> Result<u64> {
+        const AT_ONCE: usize = 500;
+        self.require(Strategy::DedupTable, "claims")?;
+        // Sorted, as the guard takes its locks.
+        let digests: Result<BTreeSet<_>, _> = keys.iter().map(|key| self.message_id(key)).collect();
+        let handler = digest::handler_id(&self.stored.name);
+        let claim = |digest| Claim {
+            digest,
+            handler,
+            fingerprint: None,
+        };
+        let claims: Vec<Claim> = digests?.into_iter().map(claim).collect();
+        let mut imported = 0;
+        for claims in claims.chunks(AT_ONCE) {
+            imported += retry(self.store.db.patience(), |_| self.commit_claims(claims)).await?;
+        }
+        Ok(imported)
+    }
+
+    async fn commit_claims(&self, claims: &[Claim]) -> Result<u64> {
+        let wait = self.store.guard_wait;
+        let mut transaction = self.store.transaction(wait).await?;
+        let won = claims::insert(&mut transaction, &Vec::from_iter(claims), wait).await?;
+        transaction.commit().await?;
+        Ok(won.len() as u64)
+    }
+
+    fn require(&self, needed: Strategy, kept: &str) -> Result<()> {
+        if self.strategy() == needed.name() {
+            return Ok(());
+        }
+        let message = format!(
+            "{:?} has the strategy {:?}, which keeps no {kept}; only {:?} does",
+            self.stored.name,
+            self.strategy(),
+            needed.name()
+        );
+        Err(Error::new(ErrorKind::Misuse, message))
+    }
+}
+
+fn usable<T: AsRef<str>>(parts: &[T]) -> Result<&[T]> {
+    if parts.iter().all(|part| digest::is_usable(part.as_ref())) {
+        return Ok(parts);
+    }
+    let parts: Vec<String> = parts.iter().map(|part| part.as_ref().into()).collect();
+    let message = format!(
+        "{} has a part that is blank or the nil UUID, which no handler accepts",
+        Quoted(&parts)
+    );
+    Err(Error::new(ErrorKind::InvalidKey, message))
+}

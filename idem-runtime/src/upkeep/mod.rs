@@ -1,0 +1,5 @@
+//! Looking after a store: retention, dead letters, and what an operator does.
+
+pub mod admin;
+pub mod dead_letters;
+pub(crate) mod retention;
