@@ -15,7 +15,7 @@ use uuid::Uuid;
 use crate::sql::{Dialect, Rows, TestBackend};
 use crate::wait::PATIENCE;
 
-/// A SQLite file, a PostgreSQL schema or a MySQL database that holds only an empty `effects` table.
+/// A SQLite file, or a database on a server, that holds only an empty `effects` table.
 ///
 /// Its queries use connections of their own, so they see only what was committed.
 pub struct TestDb<DB: TestBackend> {
@@ -34,17 +34,6 @@ enum Home {
 impl<DB: TestBackend> TestDb<DB> {
     /// Creates it, on the server at `IDEM_POSTGRES_URL` or `IDEM_MYSQL_URL` unless it is SQLite's.
     pub async fn create() -> Self {
-        // PgBouncer does not pass a search path on.
-        Self::create_as(behind_pgbouncer::<DB>()).await
-    }
-
-    /// Like [`create`](Self::create), but a whole database on PostgreSQL too: slower, and out of
-    /// reach of other tests' advisory locks and snapshots.
-    pub async fn create_apart() -> Self {
-        Self::create_as(true).await
-    }
-
-    async fn create_as(whole_database: bool) -> Self {
         let name = format!("idem_test_{}", &Uuid::new_v4().simple().to_string()[..12]);
         let (url, home) = if DB::DIALECT == Dialect::Sqlite {
             let directory = TempDir::new().expect("a temporary directory");
@@ -53,21 +42,16 @@ impl<DB: TestBackend> TestDb<DB> {
             (url, Home::Directory(directory))
         } else {
             let mut url = Url::parse(&Server::<DB>::url()).expect("a valid server URL");
-            let (kind, force) = match DB::DIALECT {
-                Dialect::Postgres if !whole_database => ("SCHEMA", "CASCADE"),
-                Dialect::Postgres => ("DATABASE", "WITH (FORCE)"),
-                _ => ("DATABASE", ""),
-            };
-            if kind == "SCHEMA" {
-                url.query_pairs_mut()
-                    .append_pair("options", &format!("--search_path={name}"));
-            } else {
-                url.set_path(&name);
-            }
-            Server::<DB>::run(&format!("CREATE {kind} {name}"))
+            url.set_path(&name);
+            Server::<DB>::run(&format!("CREATE DATABASE {name}"))
                 .await
                 .expect("a new test database");
-            let removal = format!("DROP {kind} {name} {force}");
+            let force = if DB::DIALECT == Dialect::Postgres {
+                "WITH (FORCE)"
+            } else {
+                ""
+            };
+            let removal = format!("DROP DATABASE {name} {force}");
             (url.into(), Home::Server { removal })
         };
         let observer = pool_options(2).connect(&url).await.expect("a connection");
@@ -105,7 +89,7 @@ impl<DB: TestBackend> TestDb<DB> {
         .await;
     }
 
-    /// The name of the schema or database.
+    /// The name of the database.
     pub fn name(&self) -> &str {
         &self.name
     }

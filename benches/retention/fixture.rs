@@ -21,7 +21,7 @@ pub struct Fixture<DB: TestBackend> {
 
 impl<DB: TestBackend> Fixture<DB> {
     pub async fn new(layout: Layout) -> Self {
-        let mut db = TestDb::create_apart().await;
+        let mut db = TestDb::create().await;
         if layout == Layout::Partitioned {
             db = db.partitioned().await;
             db.run("UPDATE idem_partitions SET staged_at = 0").await;

@@ -32,6 +32,15 @@ pub struct Cli {
     )]
     #[arg(help_heading = "Global options")]
     pub database_url: Option<String>,
+    /// The PostgreSQL schema or MySQL database that holds idem's tables [default: the URL's own]
+    #[arg(
+        long,
+        env = "IDEM_SCHEMA",
+        global = true,
+        value_name = "NAME",
+        help_heading = "Global options"
+    )]
+    pub schema: Option<String>,
     /// Print the result as JSON
     #[arg(long, global = true, help_heading = "Global options")]
     pub json: bool,

@@ -12,6 +12,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+use idem_runtime::StoreOptions;
 
 use crate::args::Cli;
 use crate::console::{Console, Declined};
@@ -34,7 +35,11 @@ async fn main() -> ExitCode {
         Err(error) => return complain(&error.to_string(), Exit::Usage),
     };
     let console = Console::new(cli.json, cli.yes);
-    let report = commands::run(cli.command, cli.database_url.as_deref(), &console).await;
+    let options = cli
+        .schema
+        .into_iter()
+        .fold(StoreOptions::new(), StoreOptions::schema);
+    let report = commands::run(cli.command, cli.database_url.as_deref(), options, &console).await;
     match report.and_then(|report| console.print(&report)) {
         Ok(exit) => ExitCode::from(exit as u8),
         Err(error) if error.is::<Declined>() => complain(&error.to_string(), Exit::Declined),
@@ -42,11 +47,11 @@ async fn main() -> ExitCode {
     }
 }
 
-/// An error and its causes, leaving out each that an earlier one already quotes.
+/// An error and its causes, leaving out each that an earlier one already quotes, and idem's kind.
 fn describe(error: &anyhow::Error) -> String {
     let causes = error.chain().skip(1).map(ToString::to_string);
     causes.fold(error.to_string(), |said, cause| {
-        if said.contains(&cause) {
+        if said.contains(&cause) || cause.starts_with("ErrorKind::") {
             said
         } else {
             format!("{said}: {cause}")

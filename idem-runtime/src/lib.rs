@@ -96,7 +96,7 @@ pub use crate::identity::StableKey;
 #[cfg(feature = "reqwest")]
 pub use crate::outbound::middleware;
 pub use crate::outbound::{OutboundKey, Step};
-pub use crate::store::Store;
+pub use crate::store::{Store, StoreOptions};
 pub use crate::tables::schema::Layout;
 pub use crate::upkeep::retention::{Prune, PruneProgress, PruneReport};
 pub use crate::upkeep::{admin, dead_letters};

@@ -34,7 +34,7 @@ pub fn deck<DB: TestBackend>() -> Vec<Fault> {
     deck.push(Fault::ExhaustPool);
     let idems_own = match DB::DIALECT {
         Dialect::Sqlite => return [deck, vec![Fault::KillAll; 2]].concat(),
-        Dialect::Postgres => ["BEGIN", "idem_claim", "idem_advance", "RELEASE"],
+        Dialect::Postgres => ["BEGIN", "idem_claim_in", "idem_advance_in", "RELEASE"],
         Dialect::MySql => ["START", "idem_claims", "idem_versions", "RELEASE"],
     };
     for word in idems_own

@@ -94,17 +94,12 @@ async fn a_newer_schema_is_refused<DB: TestBackend>(db: &TestDb<DB>) {
 async fn pool_without_ddl_rights<DB: TestBackend>(db: &TestDb<DB>) -> Pool<DB> {
     const ROWS: &str = "SELECT, INSERT, UPDATE, DELETE";
     let name = db.name();
-    let schema = if behind_pgbouncer::<DB>() {
-        "public"
-    } else {
-        name
-    };
     db.run(&match DB::DIALECT {
         Dialect::Postgres => format!(
             "CREATE USER {name} PASSWORD '{name}';
-             GRANT USAGE ON SCHEMA {schema} TO {name};
-             GRANT {ROWS} ON ALL TABLES IN SCHEMA {schema} TO {name};
-             ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} GRANT {ROWS} ON TABLES TO {name}"
+             GRANT USAGE ON SCHEMA public TO {name};
+             GRANT {ROWS} ON ALL TABLES IN SCHEMA public TO {name};
+             ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT {ROWS} ON TABLES TO {name}"
         ),
         _ => format!("CREATE USER {name}; GRANT {ROWS} ON {name}.* TO {name}"),
     })

@@ -23,7 +23,7 @@ async fn sqlite() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn postgres() {
-    let db = TestDb::<Postgres>::create_apart().await;
+    let db = TestDb::<Postgres>::create().await;
     db.run(include_str!("format-1/postgres.sql")).await;
     assert_opens_whole(db, Layout::Flat).await;
 }
@@ -31,7 +31,7 @@ async fn postgres() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn postgres_partitioned() {
-    let db = TestDb::<Postgres>::create_apart().await;
+    let db = TestDb::<Postgres>::create().await;
     db.run(include_str!("format-1/postgres-partitioned.sql"))
         .await;
     assert_opens_whole(db, Layout::Partitioned).await;

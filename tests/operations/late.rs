@@ -192,7 +192,7 @@ async fn versions_and_scopes_are_late_apart<DB: TestBackend>(db: &TestDb<DB>) {
 
     let error = refusal(deliver(&tenant, 7, Plan::Succeed).await);
     assert!(
-        error.ends_with("`idem release charge.versioned a --scope acme --version=7`"),
+        error.contains("`idem release charge.versioned a --scope acme --version=7`"),
         "{error}"
     );
     assert_eq!(

@@ -62,7 +62,7 @@ async fn the_error_releases_both_messages<DB: TestBackend>(db: &TestDb<DB>) {
 
     let error = refusal(check_out(&shop, "c", Strategy::Dedup, Plan::Succeed).await);
     assert!(
-        error.ends_with("`idem release checkout c && idem release charge.dedup o`"),
+        error.contains("`idem release checkout c && idem release charge.dedup o`"),
         "{error}"
     );
     assert_eq!(shop.charges(), 1);

@@ -71,7 +71,7 @@ pub fn counts<const N: usize>(counts: [(&str, u64); N]) -> BTreeMap<String, u64>
 
 /// A partitioned database with its clock stopped at 0, out of reach of other tests' transactions.
 pub async fn partitioned(isolation: &str) -> TestDb<Postgres> {
-    let db = TestDb::create_apart().await.partitioned().await;
+    let db = TestDb::create().await.partitioned().await;
     db.set_claim_clock(0).await;
     db.run(&format!(
         "UPDATE idem_partitions SET staged_at = 0;
@@ -117,7 +117,7 @@ type Delivery = (Keeps, String, oneshot::Sender<Result<Outcome<()>>>);
 #[idempotent(key = "id", strategy = "natural", name = "stepped")]
 async fn stepped(
     tx: &mut Tx<Postgres>,
-    id: u8,
+    id: u32,
     begun: oneshot::Sender<()>,
     mut deliveries: mpsc::UnboundedReceiver<Delivery>,
 ) -> Result<()> {
@@ -141,7 +141,8 @@ impl Transaction {
         let (deliveries, receiver) = mpsc::unbounded_channel();
         let (begun, has_begun) = oneshot::channel();
         let store = store.clone();
-        let task = tokio::spawn(async move { stepped(&store, 1, begun, receiver).await });
+        let task =
+            tokio::spawn(async move { stepped(&store, fastrand::u32(1..), begun, receiver).await });
         has_begun.await.unwrap();
         Self { deliveries, task }
     }

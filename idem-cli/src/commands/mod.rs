@@ -11,7 +11,7 @@ mod status;
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
-use idem_runtime::{Backend, Layout, Store};
+use idem_runtime::{Backend, Layout, Store, StoreOptions};
 use serde_json::json;
 use sqlx::{Connection, MySql, Pool, Postgres, Sqlite};
 
@@ -19,22 +19,28 @@ use crate::args::{Cli, Command, StoreCommand};
 use crate::console::{Console, Report};
 use crate::database::{self, Database};
 
-pub async fn run(command: Command, url: Option<&str>, console: &Console) -> Result<Report> {
+pub async fn run(
+    command: Command,
+    url: Option<&str>,
+    open: StoreOptions,
+    console: &Console,
+) -> Result<Report> {
     let url = url.context("no database was given; pass --database-url or set DATABASE_URL");
     match command {
         Command::OnStore(command) => {
             let url = url?;
             match Database::at(url)? {
                 Database::Postgres => {
-                    connected::<Postgres>(database::parse(url)?, command, console).await
+                    connected::<Postgres>(database::parse(url)?, open, command, console).await
                 }
                 Database::Mysql => {
-                    connected::<MySql>(database::parse(url)?, command, console).await
+                    connected::<MySql>(database::parse(url)?, open, command, console).await
                 }
                 Database::Sqlite => {
                     let may_create =
                         matches!(command, StoreCommand::Migrate(choice) if !choice.partitioned);
-                    connected::<Sqlite>(database::sqlite(url, may_create)?, command, console).await
+                    connected::<Sqlite>(database::sqlite(url, may_create)?, open, command, console)
+                        .await
                 }
             }
         }
@@ -64,27 +70,28 @@ fn schema(database: Database, layout: Layout) -> Result<Report> {
 
 async fn connected<DB: Backend>(
     options: <DB::Connection as Connection>::Options,
+    open: StoreOptions,
     command: StoreCommand,
     console: &Console,
 ) -> Result<Report> {
     let pool = database::connect::<DB>(options).await?;
-    let report = Box::pin(on_store(pool.clone(), command, console)).await;
+    let report = Box::pin(on_store(pool.clone(), open, command, console)).await;
     pool.close().await;
     report
 }
 
 async fn on_store<DB: Backend>(
     pool: Pool<DB>,
+    open: StoreOptions,
     command: StoreCommand,
     console: &Console,
 ) -> Result<Report> {
-    let store = &match command {
-        StoreCommand::Migrate(choice) if choice.partitioned => {
-            Store::open_with_layout(pool, choice.layout()).await?
-        }
-        StoreCommand::Migrate(_) => Store::open(pool).await?,
-        _ => Store::open_existing(pool).await?,
+    let open = match command {
+        StoreCommand::Migrate(choice) if choice.partitioned => open.layout(choice.layout()),
+        StoreCommand::Migrate(_) => open,
+        _ => open.existing(),
     };
+    let store = &open.open(pool).await?;
     match command {
         StoreCommand::Migrate(_) => {
             let layout = format!("{:?}", store.layout().await?).to_lowercase();

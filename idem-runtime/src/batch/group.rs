@@ -70,7 +70,10 @@ impl<DB: Backend, T: Clone, Fut: Future> Group<'_, DB, T, Fut> {
         let (mut work, verdicts) = begun.map_err(|_| Failure::Guard)?;
         self.locked_at = Instant::now();
         if !verdicts.iter().any(Verdict::runs) {
-            let _ = work.transaction.rollback().await;
+            work.transaction
+                .stand_by_verdict()
+                .await
+                .map_err(|_| Failure::Guard)?;
             return Ok(verdicts);
         }
         for (index, verdict) in verdicts.iter().enumerate() {

@@ -23,11 +23,42 @@ pub enum Kind {
     Sqlite,
 }
 
-/// How many calls a transaction serves.
+/// What a transaction is for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sharing {
-    OneCall,
+pub enum Purpose {
+    /// One call, at the application's isolation level and behind the fence.
+    Call,
+    /// The same for a group of calls.
     Group,
+    /// idem's own statements, committed as durably as a call's.
+    Write,
+    /// idem's own statements, where no message depends on the commit.
+    Upkeep,
+}
+
+impl Purpose {
+    pub(super) fn runs_bodies(self) -> bool {
+        matches!(self, Self::Call | Self::Group)
+    }
+}
+
+/// What a dialect needs to know of a transaction.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub(super) purpose: Purpose,
+    pub(super) token: u32,
+    /// Whether the connection goes back to the pool after it.
+    pub(super) is_last: bool,
+}
+
+/// Whether all that a transaction wrote or saw is sure to survive a crash or a failover.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Durability {
+    Sure,
+    /// It will be, once one more write has committed.
+    NeedsWrite,
+    /// The same, and that write will have to wait for a standby.
+    NeedsStandby,
 }
 
 /// How long a body in a group waits for a lock. Groups lock rows in any order, so they deadlock
@@ -51,9 +82,6 @@ pub trait Dialect: Driver {
     const SURVIVES_CANCELLATION: bool = true;
     /// Whether a dropped savepoint leaves sqlx's count only once the connection's thread gets to it.
     const COUNTS_DEPTH_LATE: bool = false;
-    /// Fails if the connection's transaction has failed or ended. Needed where neither stops a body's
-    /// later writes.
-    const CHECK_ALIVE: Option<&str> = None;
     /// The first words of statements that commit implicitly.
     const IMPLICIT_COMMITS: &[&str] = &[];
 
@@ -65,17 +93,33 @@ pub trait Dialect: Driver {
     fn settings(connection: &mut Self::Connection) -> impl Pending<Self::Settings>;
     fn state(settings: &Self::Settings) -> Self::State;
 
-    /// The SQL that begins the connection's next transaction.
-    fn begin_sql(state: &Self::State, sharing: Sharing) -> String;
     /// Readies a connection fresh from the pool. [`Self::detach`] undoes it, even if cut short.
     fn attach(_: &mut Self::Connection, _: &mut Self::State) -> impl Pending<()> {
         async { Ok(()) }
     }
-    /// Commits durably, or fails if the transaction is not the one that idem began.
-    fn commit(connection: &mut Self::Connection, state: &Self::State) -> impl Pending<()>;
-    /// Rolls back, whatever state the transaction is in.
-    fn rollback(connection: &mut Self::Connection, state: &Self::State) -> impl Pending<()>;
-    /// Leaves a connection, now outside any transaction, as the pool gave it.
+    /// The SQL that begins a transaction. It returns no rows.
+    fn begin_sql(state: &mut Self::State, terms: Terms) -> String;
+    /// Fails if a call's transaction has failed or ended. Needed where a body could miss that.
+    fn check_sql(_: &Self::State) -> Option<&'static str> {
+        None
+    }
+    /// Whether the fence also keeps a body's own `COMMIT` from taking effect.
+    fn refuses_commits(_: &Self::State) -> bool {
+        true
+    }
+    /// Commits, or fails if the transaction is not the one that idem began.
+    fn commit(
+        connection: &mut Self::Connection,
+        state: &mut Self::State,
+        terms: Terms,
+    ) -> impl Pending<Durability>;
+    /// Rolls back, whatever state the transaction is in. The result is about what it read.
+    fn rollback(
+        connection: &mut Self::Connection,
+        state: &mut Self::State,
+        terms: Terms,
+    ) -> impl Pending<Durability>;
+    /// Leaves a connection as the pool gave it, once its last transaction has ended.
     fn detach(connection: &mut Self::Connection, state: &Self::State) -> impl Pending<()>;
 
     /// `statements`, the first under a lock wait of its own; and what undoes that if they fail.

@@ -1,6 +1,13 @@
-//! MySQL and MariaDB. Each transaction is a one-phase XA transaction, in which the server refuses
-//! whatever would commit part of it: DDL, a stray `COMMIT`, or a write after an ignored deadlock.
+//! MySQL and MariaDB.
+//!
+//! A call runs in a one-phase XA transaction, in which the server refuses whatever would commit
+//! part of it: DDL, a stray `COMMIT`, or a write after an ignored deadlock.
+//!
+//! MariaDB writes such a commit to its binlog under another id, and so cannot recover it after a
+//! crash. With a binlog its fence is a savepoint instead, which only the call's own transaction
+//! has, and the session's other transactions are read-only meanwhile.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use sqlx::mysql::{MySqlQueryResult, MySqlTransactionManager};
@@ -8,21 +15,32 @@ use sqlx::{MySql, MySqlConnection};
 use sqlx_core::transaction::TransactionManager;
 use uuid::Uuid;
 
-use super::dialect::Dialect;
+use super::dialect::{Dialect, Durability, Terms};
 use super::sql::execute;
-use super::{Kind, Sharing, Sql};
+use super::{Kind, Purpose, Sql, sessions};
 use crate::Result;
 
+/// Whatever `completion_type` says.
+const ONLY: &str = "AND NO CHAIN NO RELEASE";
+
 #[derive(Clone, Copy)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "they are the server's settings"
+)]
 pub struct Server {
     is_mariadb: bool,
     is_repeatable_read: bool,
+    autocommits: bool,
+    has_binlog: bool,
+    /// Whether others can see a commit before the disk, or a semi-synchronous replica, has it.
+    shows_commits_early: bool,
 }
 
-pub struct Xa {
+pub struct Session {
     server: Server,
-    /// Unique on the server, as XA demands.
-    id: String,
+    /// Of the open transaction, if it is an XA one. Crash recovery needs each to be new.
+    xa_id: Option<String>,
 }
 
 impl Dialect for MySql {
@@ -36,65 +54,139 @@ impl Dialect for MySql {
     ];
 
     type Settings = Server;
-    type State = Xa;
+    type State = Session;
 
     async fn settings(connection: &mut MySqlConnection) -> Result<Server> {
-        // The isolation level's variable has two names, and servers know one or both.
-        let show = "SHOW VARIABLES WHERE variable_name IN ('version', 'transaction_isolation', 'tx_isolation')";
-        let values: Vec<String> = Sql::new(show)
-            .run::<Self>(connection)
-            .await?
-            .map(|row| row.get(1))?;
-        let mention = |text| values.iter().any(|value| value.contains(text));
+        // Servers know some of these by one name, and some by another.
+        let show = "SHOW VARIABLES WHERE variable_name REGEXP \
+                    '^(version|(transaction|tx)_isolation|autocommit|log_bin|rpl_semi_sync_(master|source)_enabled)$'";
+        let reply = Sql::new(show).run::<Self>(connection, None).await?;
+        let values: HashMap<String, String> = reply
+            .map(|row| Ok((row.get(0)?, row.get(1)?)))?
+            .into_iter()
+            .collect();
+        let has = |suffix, text| {
+            values
+                .iter()
+                .any(|(name, value)| name.ends_with(suffix) && value.contains(text))
+        };
         Ok(Server {
-            is_mariadb: mention("MariaDB"),
-            is_repeatable_read: mention("REPEATABLE-READ"),
+            is_mariadb: has("version", "MariaDB"),
+            is_repeatable_read: has("isolation", "REPEATABLE-READ"),
+            autocommits: has("autocommit", "ON"),
+            has_binlog: has("log_bin", "ON"),
+            shows_commits_early: !has("log_bin", "ON") || has("enabled", "ON"),
         })
     }
 
-    fn state(&server: &Server) -> Xa {
-        let id = format!("'idem-{}'", Uuid::new_v4().simple());
-        Xa { server, id }
-    }
-
-    fn begin_sql(Xa { server, id }: &Xa, sharing: Sharing) -> String {
-        // One body's read would fix the snapshot of all that follow, even of those that take a lock
-        // and then read. At the next level up every read is fresh, and none is less isolated.
-        if sharing == Sharing::Group && server.is_repeatable_read {
-            return format!("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; XA START {id}");
+    fn state(&server: &Server) -> Session {
+        Session {
+            server,
+            xa_id: None,
         }
-        format!("XA START {id}")
     }
 
-    async fn commit(connection: &mut MySqlConnection, Xa { id, .. }: &Xa) -> Result<()> {
-        execute::<Self>(connection, format!("XA END {id}; XA COMMIT {id} ONE PHASE")).await
-    }
-
-    async fn rollback(connection: &mut MySqlConnection, Xa { id, .. }: &Xa) -> Result<()> {
-        if execute::<Self>(connection, format!("XA END {id}; XA ROLLBACK {id}"))
-            .await
-            .is_ok()
-        {
-            return Ok(());
+    /// Without autocommit, any earlier read has left a transaction open.
+    async fn attach(connection: &mut MySqlConnection, session: &mut Session) -> Result<()> {
+        if !session.server.autocommits {
+            execute::<Self>(connection, format!("COMMIT {ONLY}")).await?;
         }
-        // After a deadlock, XA END is refused.
-        execute::<Self>(connection, format!("XA ROLLBACK {id}")).await
+        Ok(())
     }
 
-    async fn detach(connection: &mut MySqlConnection, _: &Xa) -> Result<()> {
+    fn begin_sql(session: &mut Session, terms: Terms) -> String {
+        let (server, tag) = (session.server, sessions::tag(Self::KIND, terms.token));
+        let level = match terms.purpose {
+            // Higher levels lock the gaps between rows, and the lowest reads what may roll back.
+            Purpose::Write | Purpose::Upkeep => "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;",
+            // One body's read would fix the snapshot of all that follow, even of those that take a
+            // lock and then read. At the next level up every read is fresh, and none is less isolated.
+            Purpose::Group if server.is_repeatable_read => {
+                "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;"
+            }
+            Purpose::Call | Purpose::Group => "",
+        };
+        let uses_xa = terms.purpose.runs_bodies() && Self::refuses_commits(session);
+        session.xa_id = uses_xa.then(|| format!("'idem-{}'", Uuid::new_v4().simple()));
+        match &session.xa_id {
+            Some(id) => format!("{tag}; {level} XA START {id}"),
+            None if terms.purpose.runs_bodies() => {
+                format!(
+                    "{tag}; {level} START TRANSACTION; SAVEPOINT idem; SET SESSION TRANSACTION READ ONLY"
+                )
+            }
+            None => format!("{tag}; {level} START TRANSACTION"),
+        }
+    }
+
+    fn refuses_commits(session: &Session) -> bool {
+        !(session.server.is_mariadb && session.server.has_binlog)
+    }
+
+    async fn commit(
+        connection: &mut MySqlConnection,
+        session: &mut Session,
+        terms: Terms,
+    ) -> Result<Durability> {
+        let commit = match &session.xa_id {
+            Some(id) => format!("XA END {id}; XA COMMIT {id} ONE PHASE"),
+            None if terms.purpose.runs_bodies() => {
+                format!("RELEASE SAVEPOINT idem; COMMIT {ONLY}; SET SESSION TRANSACTION READ WRITE")
+            }
+            None => format!("COMMIT {ONLY}"),
+        };
+        execute::<Self>(
+            connection,
+            format!("{commit}; {}", sessions::untag(terms.token)),
+        )
+        .await?;
+        Ok(Durability::Sure)
+    }
+
+    async fn rollback(
+        connection: &mut MySqlConnection,
+        session: &mut Session,
+        terms: Terms,
+    ) -> Result<Durability> {
+        let untag = sessions::untag(terms.token);
+        if let Some(id) = &session.xa_id {
+            let rollback = format!("XA ROLLBACK {id}; {untag}");
+            // After a deadlock, XA END is refused.
+            if execute::<Self>(connection, format!("XA END {id}; {rollback}"))
+                .await
+                .is_err()
+            {
+                execute::<Self>(connection, rollback).await?;
+            }
+        } else {
+            let restore = if terms.purpose.runs_bodies() {
+                "SET SESSION TRANSACTION READ WRITE;"
+            } else {
+                ""
+            };
+            execute::<Self>(connection, format!("ROLLBACK {ONLY}; {restore} {untag}")).await?;
+        }
+        Ok(if session.server.shows_commits_early {
+            Durability::NeedsWrite
+        } else {
+            Durability::Sure
+        })
+    }
+
+    async fn detach(connection: &mut MySqlConnection, _: &Session) -> Result<()> {
         MySqlTransactionManager::start_rollback(connection);
         Ok(())
     }
 
     fn limit_lock_wait(
-        xa: &Xa,
+        session: &Session,
         statements: String,
         wait: Duration,
     ) -> (String, Option<&'static str>) {
         const RESTORE: &str = "SET innodb_lock_wait_timeout = coalesce(@idem_wait, @@innodb_lock_wait_timeout), @idem_wait = NULL";
         let seconds = wait.as_millis().div_ceil(1000).clamp(1, 100_000_000);
         let limit = format!("innodb_lock_wait_timeout = {seconds}");
-        if xa.server.is_mariadb {
+        if session.server.is_mariadb {
             return (format!("SET STATEMENT {limit} FOR {statements}"), None);
         }
         let script = format!(

@@ -1,75 +1,157 @@
 //! PostgreSQL.
 //!
-//! Each transaction opens a cursor as its fence. A `COMMIT` runs any cursor that is to outlive it,
-//! and this one raises an error, so only a commit that closes it first goes through. Closing it
-//! fails in a transaction that has failed or been replaced, where a bare `COMMIT` reports success.
+//! A call opens a cursor as its fence. A `COMMIT` runs any cursor that is to outlive it, and this
+//! one raises an error, so only a commit that closes it first goes through. Closing it fails in a
+//! transaction that has failed or been replaced, where a bare `COMMIT` reports success. Meanwhile
+//! the session's other transactions are read-only, so nothing is written after a stray `ROLLBACK`.
 
-use std::sync::Arc;
+use std::mem;
+use std::time::{Duration, Instant};
 
 use sqlx::postgres::{PgQueryResult, PgTransactionManager};
 use sqlx::{PgConnection, Postgres};
 use sqlx_core::transaction::TransactionManager;
 
-use super::dialect::Dialect;
+use super::dialect::{Dialect, Durability, Terms};
 use super::sql::execute;
-use super::{GROUP_LOCK_WAIT, Kind, Sharing, Sql, milliseconds};
+use super::{GROUP_LOCK_WAIT, Kind, Purpose, Sql, milliseconds, sessions};
 use crate::Result;
 
-/// The script that proves a transaction and commits it durably.
-#[derive(Clone)]
-pub struct CommitScript(Arc<str>);
+/// A commit's wait for a standby can be cancelled, after which it reports success all the same. One
+/// that took this long is therefore confirmed by another.
+const SLOW_COMMIT: Duration = Duration::from_millis(100);
+
+/// Selects whether commits wait for a standby. Every other level than `off` is the operator's choice.
+const SEAL: &str = "SELECT CASE current_setting('synchronous_commit') WHEN 'local' THEN '' \
+     WHEN 'off' THEN left(set_config('synchronous_commit', 'on', true), 0) || current_setting('synchronous_standby_names') \
+     ELSE current_setting('synchronous_standby_names') END";
+/// A role that may not see a sender's state takes any for the standby.
+const FIND_STANDBY: &str = "SELECT 'found' FROM pg_stat_get_wal_senders() \
+     WHERE coalesce(sync_state, 'sync') IN ('sync', 'quorum') LIMIT 1";
+
+#[derive(Clone, Copy)]
+pub struct Session {
+    /// How to make it writable again. `None` behind a pooler, where it is not idem's to change.
+    restore: Option<&'static str>,
+    /// Whether commits last had to wait for a standby.
+    replicates: bool,
+    /// Whether an empty transaction is open, for sqlx to roll back.
+    has_spare: bool,
+}
 
 impl Dialect for Postgres {
     const KIND: Kind = Kind::Postgres;
     const NOW_MS: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
-    const CHECK_ALIVE: Option<&str> = Some("MOVE 0 IN idem");
 
-    type Settings = CommitScript;
-    type State = CommitScript;
+    type Settings = Session;
+    type State = Session;
 
-    async fn settings(connection: &mut PgConnection) -> Result<CommitScript> {
-        let configured = Sql::new("SHOW synchronous_commit")
-            .run::<Self>(connection)
-            .await?;
-        // Every level but `off` is durable, and says how long the operator wants to wait for standbys.
-        let level = match configured.row()?.get::<String>(0)?.as_str() {
-            "local" => "local",
-            "remote_write" => "remote_write",
-            "remote_apply" => "remote_apply",
-            _ => "on",
+    async fn settings(connection: &mut PgConnection) -> Result<Session> {
+        // sqlx sends these as it connects. A pooler keeps them back, and sets them later.
+        let select = "SELECT count(*) FILTER (WHERE source = 'client' AND name IN ('DateStyle', 'TimeZone')), \
+             count(*) FILTER (WHERE source = 'session' AND name = 'default_transaction_read_only'), \
+             length(current_setting('synchronous_standby_names')) FROM pg_settings";
+        let reply = Sql::new(select).run::<Self>(connection, None).await?;
+        let found = |column| Ok::<_, crate::Error>(reply.row()?.get::<i64>(column)? > 0);
+        // A reset lets an operator's later setting reach the session.
+        let restore = if found(1)? {
+            "SET default_transaction_read_only = off;"
+        } else {
+            "RESET default_transaction_read_only;"
         };
-        Ok(CommitScript(
-            format!("CLOSE idem; SET LOCAL synchronous_commit = {level}; COMMIT").into(),
-        ))
+        Ok(Session {
+            restore: found(0)?.then_some(restore),
+            replicates: found(2)?,
+            has_spare: false,
+        })
     }
 
-    fn state(settings: &CommitScript) -> CommitScript {
-        settings.clone()
+    fn state(settings: &Session) -> Session {
+        *settings
     }
 
-    fn begin_sql(_: &CommitScript, sharing: Sharing) -> String {
-        const BEGIN: &str = "BEGIN; DECLARE idem CURSOR WITH HOLD FOR SELECT idem_fence()";
-        match sharing {
-            Sharing::OneCall => BEGIN.to_owned(),
-            Sharing::Group => format!(
-                "{BEGIN}; SET LOCAL lock_timeout = {}",
-                milliseconds(GROUP_LOCK_WAIT)
-            ),
+    fn begin_sql(session: &mut Session, terms: Terms) -> String {
+        let tag = sessions::tag(Self::KIND, terms.token);
+        if !terms.purpose.runs_bodies() {
+            let spare = if mem::take(&mut session.has_spare) {
+                "ROLLBACK;"
+            } else {
+                ""
+            };
+            return format!(
+                "{spare}BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = $schema; {tag}"
+            );
         }
+        // The chained transaction is as writable as the first one was.
+        let protect = session.restore.map_or(
+            "",
+            |_| "SET default_transaction_read_only = on; END AND CHAIN;",
+        );
+        let begin = format!(
+            "BEGIN; {protect} DECLARE idem CURSOR WITH HOLD FOR SELECT idem_fence(); {tag}"
+        );
+        if terms.purpose == Purpose::Group {
+            return format!(
+                "{begin}; SET LOCAL lock_timeout = {}",
+                milliseconds(GROUP_LOCK_WAIT)
+            );
+        }
+        begin
     }
 
-    async fn commit(connection: &mut PgConnection, script: &CommitScript) -> Result<()> {
-        execute::<Self>(connection, &*script.0).await
+    fn check_sql(_: &Session) -> Option<&'static str> {
+        Some("MOVE 0 IN idem")
     }
 
-    async fn rollback(connection: &mut PgConnection, _: &CommitScript) -> Result<()> {
-        execute::<Self>(connection, "ROLLBACK").await
+    async fn commit(
+        connection: &mut PgConnection,
+        session: &mut Session,
+        terms: Terms,
+    ) -> Result<Durability> {
+        if terms.purpose == Purpose::Upkeep {
+            return execute::<Self>(connection, "COMMIT")
+                .await
+                .map(|()| Durability::Sure);
+        }
+        let close = if terms.purpose.runs_bodies() {
+            "CLOSE idem;"
+        } else {
+            ""
+        };
+        let find_standby = if session.replicates { FIND_STANDBY } else { "" };
+        let started = Instant::now();
+        let found_standby = session
+            .end(connection, terms, close, find_standby, "COMMIT")
+            .await?;
+        Ok(match (session.replicates, found_standby) {
+            (true, false) => Durability::NeedsStandby,
+            (true, true) if started.elapsed() > SLOW_COMMIT => Durability::NeedsWrite,
+            _ => Durability::Sure,
+        })
     }
 
-    async fn detach(connection: &mut PgConnection, _: &CommitScript) -> Result<()> {
+    /// A claim can be seen before the standby has it, if its commit's wait was ended.
+    async fn rollback(
+        connection: &mut PgConnection,
+        session: &mut Session,
+        terms: Terms,
+    ) -> Result<Durability> {
+        session
+            .end(connection, terms, "ROLLBACK; BEGIN;", "", "END")
+            .await?;
+        Ok(if session.replicates {
+            Durability::NeedsWrite
+        } else {
+            Durability::Sure
+        })
+    }
+
+    async fn detach(connection: &mut PgConnection, session: &Session) -> Result<()> {
         if PgTransactionManager::get_transaction_depth(connection) == 1 {
             // Only a ROLLBACK resets sqlx's count, and one outside a transaction logs a warning.
-            Sql::new("BEGIN").run::<Self>(connection).await?;
+            if !session.has_spare {
+                execute::<Self>(connection, "BEGIN").await?;
+            }
             PgTransactionManager::start_rollback(connection);
         }
         Ok(())
@@ -77,5 +159,31 @@ impl Dialect for Postgres {
 
     fn rows_affected(result: &PgQueryResult) -> u64 {
         result.rows_affected()
+    }
+}
+
+impl Session {
+    /// Restores the session, learns whether it replicates, and commits. True if `query` had a row.
+    async fn end(
+        &mut self,
+        connection: &mut PgConnection,
+        terms: Terms,
+        first: &str,
+        query: &str,
+        commit: &str,
+    ) -> Result<bool> {
+        let restore = self
+            .restore
+            .filter(|_| terms.purpose.runs_bodies())
+            .unwrap_or_default();
+        let spare = terms.is_last && PgTransactionManager::get_transaction_depth(connection) == 1;
+        let chain = if spare { "AND CHAIN" } else { "" };
+        let script = Sql::new(format!(
+            "{first} {restore} {SEAL}; {query}; {commit} {chain}"
+        ));
+        let reply = script.run::<Postgres>(connection, None).await?;
+        self.has_spare = spare;
+        self.replicates = !reply.row()?.get::<String>(0)?.is_empty();
+        Ok(reply.rows.len() > 1)
     }
 }

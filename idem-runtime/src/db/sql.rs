@@ -3,10 +3,11 @@
 use std::fmt::Write as _;
 
 use futures_util::TryStreamExt;
-use sqlx::{AssertSqlSafe, Connection, Database, Either, Execute, Executor, SqlSafeStr};
+use sqlx::{AssertSqlSafe, Database, Either, Execute, Executor, SqlSafeStr};
 
 use super::dialect::{Dialect, Kind};
 use super::driver::{Parameter, QueryParts, Row};
+use super::schema_name::SchemaName;
 use crate::Result;
 
 /// A statement with `?` for each parameter. Users' text goes into parameters, never into the SQL.
@@ -39,18 +40,31 @@ impl Sql {
         }
     }
 
+    pub(super) fn has_parameters(&self) -> bool {
+        !self.parameters.is_empty()
+    }
+
+    /// Puts other statements first. Neither may have parameters.
+    pub(super) fn after(self, statements: &str) -> Self {
+        Self::new(format!("{statements};{}", self.text))
+    }
+
+    /// Sends it as it is, or with the names of idem's tables and functions qualified by `schema`.
     pub(crate) async fn run<DB: Dialect>(
         self,
         connection: &mut DB::Connection,
+        schema: Option<&SchemaName>,
     ) -> Result<Reply<DB>> {
-        if self.parameters.is_empty() {
-            return Reply::to(sqlx::raw_sql(AssertSqlSafe(self.text)), connection).await;
+        let mut text = self.text;
+        if DB::KIND == Kind::Postgres && !self.parameters.is_empty() {
+            text = numbered(&text);
         }
-        let text = if DB::KIND == Kind::Postgres {
-            numbered(&self.text)
-        } else {
-            self.text
-        };
+        if let Some(schema) = schema {
+            text = schema.qualify(&text);
+        }
+        if self.parameters.is_empty() {
+            return Reply::to(sqlx::raw_sql(AssertSqlSafe(text)), connection).await;
+        }
         let query = QueryParts {
             sql: AssertSqlSafe(text).into_sql_str(),
             arguments: DB::arguments(self.parameters).map(Some),
@@ -59,21 +73,6 @@ impl Sql {
         };
         Reply::to(query, connection).await
     }
-
-    /// Like [`run`](Self::run), on a connection that is in no transaction.
-    pub(crate) async fn run_alone<DB: Dialect>(
-        self,
-        connection: &mut DB::Connection,
-    ) -> Result<Reply<DB>> {
-        if self.parameters.is_empty() || DB::KIND != Kind::Postgres {
-            return self.run(connection).await;
-        }
-        // Keeps both round trips of the statement on one server connection, behind a pooler.
-        let mut transaction = connection.begin().await?;
-        let reply = self.run(&mut *transaction).await?;
-        transaction.commit().await?;
-        Ok(reply)
-    }
 }
 
 /// Runs statements that have no parameters, and whose reply is of no interest.
@@ -81,7 +80,10 @@ pub(super) async fn execute<DB: Dialect>(
     connection: &mut DB::Connection,
     statements: impl Into<String>,
 ) -> Result<()> {
-    Sql::new(statements).run::<DB>(connection).await.map(drop)
+    Sql::new(statements)
+        .run::<DB>(connection, None)
+        .await
+        .map(drop)
 }
 
 fn numbered(text: &str) -> String {

@@ -8,17 +8,18 @@ use sqlx::sqlite::{SqliteQueryResult, SqliteTransactionManager};
 use sqlx::{Sqlite, SqliteConnection};
 use sqlx_core::transaction::TransactionManager;
 
-use super::dialect::Dialect;
+use super::dialect::{Dialect, Durability, Terms};
 use super::sql::execute;
-use super::{Kind, Sharing, Sql};
+use super::{Kind, Sql};
 use crate::{Error, ErrorKind, Result};
 
 const OPEN: u8 = 0;
 const ROLLED_BACK: u8 = 1;
 const COMMITTING: u8 = 2;
 
-/// `PRAGMA synchronous = FULL`, the lowest level at which a commit survives a power cut.
-const DURABLE: i64 = 2;
+/// `PRAGMA synchronous = EXTRA`. At `FULL`, a power cut can bring back the journal that a commit
+/// deleted. With a write-ahead log the two are the same.
+const DURABLE: i64 = 3;
 
 #[derive(Default)]
 pub struct Fence {
@@ -37,7 +38,15 @@ impl Dialect for Sqlite {
     type Settings = ();
     type State = Fence;
 
-    async fn settings(_: &mut SqliteConnection) -> Result<()> {
+    async fn settings(connection: &mut SqliteConnection) -> Result<()> {
+        let mode = Sql::new("PRAGMA journal_mode")
+            .run::<Self>(connection, None)
+            .await?;
+        if mode.row()?.get::<String>(0)? == "off" {
+            let message = "with `journal_mode = OFF` SQLite cannot roll back, so a failed handler would keep its \
+                           claim; use `WAL` or `DELETE`";
+            return Err(Error::new(ErrorKind::Misuse, message));
+        }
         Ok(())
     }
 
@@ -45,14 +54,14 @@ impl Dialect for Sqlite {
         Fence::default()
     }
 
-    fn begin_sql(_: &Fence, _: Sharing) -> String {
+    fn begin_sql(_: &mut Fence, _: Terms) -> String {
         // A deferred transaction that reads and then writes gets BUSY without waiting.
         "BEGIN IMMEDIATE".to_owned()
     }
 
     async fn attach(connection: &mut SqliteConnection, fence: &mut Fence) -> Result<()> {
         let level = Sql::new("PRAGMA synchronous")
-            .run::<Self>(connection)
+            .run::<Self>(connection, None)
             .await?
             .row()?
             .get(0)?;
@@ -67,7 +76,11 @@ impl Dialect for Sqlite {
         Ok(())
     }
 
-    async fn commit(connection: &mut SqliteConnection, fence: &Fence) -> Result<()> {
+    async fn commit(
+        connection: &mut SqliteConnection,
+        fence: &mut Fence,
+        _: Terms,
+    ) -> Result<Durability> {
         if fence
             .phase
             .compare_exchange(OPEN, COMMITTING, SeqCst, SeqCst)
@@ -80,14 +93,18 @@ impl Dialect for Sqlite {
         }
         run_cached(connection, "COMMIT").await?;
         fence.phase.store(OPEN, SeqCst);
-        Ok(())
+        Ok(Durability::Sure)
     }
 
-    async fn rollback(connection: &mut SqliteConnection, fence: &Fence) -> Result<()> {
+    async fn rollback(
+        connection: &mut SqliteConnection,
+        fence: &mut Fence,
+        _: Terms,
+    ) -> Result<Durability> {
         // The savepoint opens a transaction if none is left, so the rollback cannot be refused.
         run_cached(connection, "SAVEPOINT idem; ROLLBACK").await?;
         fence.phase.store(OPEN, SeqCst);
-        Ok(())
+        Ok(Durability::Sure)
     }
 
     async fn detach(connection: &mut SqliteConnection, fence: &Fence) -> Result<()> {

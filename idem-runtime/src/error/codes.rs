@@ -17,6 +17,15 @@ pub(super) fn classify(error: &dyn DatabaseError) -> Option<ErrorKind> {
     classifiers.iter().find_map(|classify| classify(error))
 }
 
+/// Whether the server, or the session, takes no writes.
+pub(super) fn is_read_only(error: &dyn DatabaseError) -> bool {
+    #[cfg(feature = "mysql")]
+    if let Some(error) = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
+        return [1290, 1792, 1836].contains(&error.number());
+    }
+    error.code().is_some_and(|code| code == "25006")
+}
+
 #[cfg(feature = "mysql")]
 fn mysql(error: &dyn DatabaseError) -> Option<ErrorKind> {
     match error
@@ -28,7 +37,7 @@ fn mysql(error: &dyn DatabaseError) -> Option<ErrorKind> {
         // No such savepoint; the XA transaction is unknown, in the wrong state or rolled back.
         1305 | 1397 | 1399 | 1402 | 1613 | 1614 => Some(ErrorKind::TransactionLost),
         // A full disk, too many connections, shutdown, a read-only server, a killed connection.
-        1021 | 1040 | 1053 | 1290 | 1836 | 1927 => Some(ErrorKind::Unavailable),
+        1021 | 1040 | 1053 | 1290 | 1792 | 1836 | 1927 => Some(ErrorKind::Unavailable),
         _ => None,
     }
 }

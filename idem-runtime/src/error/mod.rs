@@ -20,8 +20,16 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 /// keys, never payloads.
 #[derive(Clone, Debug)]
 pub struct Error {
-    kind: ErrorKind,
     message: Arc<str>,
+    cause: Cause,
+    /// Whether the fault was that of a connection which has now been replaced.
+    is_stale: bool,
+}
+
+/// Holds the kind one step down the chain of sources, since `#[error(transparent)]` hides the first.
+#[derive(Clone, Debug)]
+struct Cause {
+    kind: ErrorKind,
     source: Option<Arc<sqlx::Error>>,
 }
 
@@ -30,8 +38,13 @@ impl ErrorKind {
     #[must_use]
     pub fn of(error: &(dyn StdError + 'static)) -> Option<Self> {
         std::iter::successors(Some(error), |&error| error.source()).find_map(|error| {
-            let own = error.downcast_ref().map(Error::kind);
+            let own = error.downcast_ref().map(|cause: &Cause| cause.kind);
             own.or_else(|| error.downcast_ref().map(Self::of_sqlx))
+                .or_else(|| {
+                    error
+                        .downcast_ref::<Box<dyn DatabaseError>>()
+                        .map(|error| Self::of_database(&**error))
+                })
         })
     }
 
@@ -44,13 +57,16 @@ impl ErrorKind {
         )
     }
 
+    fn of_database(error: &dyn DatabaseError) -> Self {
+        let own = error.try_downcast_ref().map(Error::kind);
+        own.or_else(|| codes::classify(error))
+            .unwrap_or(Self::Database)
+    }
+
     fn of_sqlx(error: &sqlx::Error) -> Self {
         use sqlx::Error as Sqlx;
         match error {
-            Sqlx::Database(error) => match error.try_downcast_ref::<Error>() {
-                Some(own) => own.kind,
-                None => codes::classify(&**error).unwrap_or(Self::Database),
-            },
+            Sqlx::Database(error) => Self::of_database(&**error),
             Sqlx::Io(_)
             | Sqlx::Tls(_)
             | Sqlx::PoolTimedOut
@@ -64,30 +80,52 @@ impl ErrorKind {
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
         Self {
-            kind,
             message: message.into(),
-            source: None,
+            cause: Cause { kind, source: None },
+            is_stale: false,
         }
     }
 
     /// Says what the database's error means here, and keeps that error as the source.
-    pub(crate) fn explained(self, kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
+    pub(crate) fn explained(mut self, kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
+        (self.cause.kind, self.message) = (kind, message.into());
+        self
+    }
+
+    fn database_error(&self) -> Option<&dyn DatabaseError> {
+        self.cause.source.as_ref()?.as_database_error()
+    }
+
+    pub(crate) fn is_from_server(&self) -> bool {
+        self.database_error().is_some()
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.database_error().is_some_and(codes::is_read_only)
+    }
+
+    pub(crate) fn on_stale_connection(self) -> Self {
         Self {
-            source: self.source,
-            ..Self::new(kind, message)
+            is_stale: true,
+            ..self
         }
+    }
+
+    /// Whether a new transaction could succeed at once.
+    pub(crate) fn is_passing(&self) -> bool {
+        self.is_stale || self.kind() == ErrorKind::Busy
     }
 
     /// What kind of error this is.
     #[must_use]
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.cause.kind
     }
 
     /// Whether delivering the message again can succeed with no change to it or to the program.
     #[must_use]
     pub fn is_retryable(&self) -> bool {
-        self.kind.is_retryable()
+        self.kind().is_retryable()
     }
 }
 
@@ -99,18 +137,30 @@ impl fmt::Display for Error {
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        match self.cause.source.as_deref() {
+            Some(source) if ErrorKind::of_sqlx(source) == self.kind() => Some(source),
+            _ => Some(&self.cause),
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ErrorKind::{:?}", self.kind)
+    }
+}
+
+impl StdError for Cause {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
         self.source.as_deref().map(|source| source as _)
     }
 }
 
 impl From<sqlx::Error> for Error {
     fn from(source: sqlx::Error) -> Self {
-        let kind = ErrorKind::of_sqlx(&source);
-        let error = Self::new(kind, source.to_string());
-        Self {
-            source: Some(Arc::new(source)),
-            ..error
-        }
+        let mut error = Self::new(ErrorKind::of_sqlx(&source), source.to_string());
+        error.cause.source = Some(Arc::new(source));
+        error
     }
 }
 

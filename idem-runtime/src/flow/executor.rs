@@ -49,7 +49,7 @@ impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
         E: 'q + Execute<'q, DB>,
     {
         match self.check(query) {
-            Ok(query) => DB::executor(self.work.transaction.raw_mut())
+            Ok(query) => DB::executor(self.work.transaction.raw_mut().0)
                 .fetch_many(query)
                 .inspect_err(|_| self.in_doubt = true)
                 .boxed(),
@@ -63,7 +63,7 @@ impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
         E: 'q + Execute<'q, DB>,
     {
         match self.check(query) {
-            Ok(query) => DB::executor(self.work.transaction.raw_mut())
+            Ok(query) => DB::executor(self.work.transaction.raw_mut().0)
                 .fetch_optional(query)
                 .inspect_err(|_| self.in_doubt = true)
                 .boxed(),

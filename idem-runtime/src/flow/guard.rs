@@ -1,6 +1,6 @@
 //! Running guards. One message or a whole group takes the same path.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,10 +8,10 @@ use tokio::time::timeout;
 
 use super::verdict::Known;
 use super::{Verdict, Work};
-use crate::db::{Connection, Sharing, retry};
+use crate::db::{Connection, Purpose, retry};
 use crate::identity::{Advance, Claim, Digest, Guard};
 use crate::store::Message;
-use crate::tables::{claims, versions};
+use crate::tables::{claims, locks, versions};
 use crate::{Backend, Error, ErrorKind, Result, Store};
 
 /// How long past its wait a guard is given up without the database's word: the network may be gone,
@@ -25,18 +25,20 @@ pub(crate) async fn begin<DB: Backend>(
     messages: &[Arc<Message>],
     wait: Duration,
 ) -> Result<(Work<DB>, Vec<Verdict>)> {
+    let purpose = if messages.len() > 1 {
+        Purpose::Group
+    } else {
+        Purpose::Call
+    };
     // Time in the pool's queue has its own limit.
-    let mut first = Some(store.transaction(wait).await?);
+    let mut first = Some(store.transaction(purpose, wait).await?);
     let try_once = |wait: Duration| {
         let first = first.take();
         async move {
             let mut transaction = match first {
                 Some(first) => first,
-                None => store.transaction(wait).await?,
+                None => store.transaction(purpose, wait).await?,
             };
-            if messages.len() > 1 {
-                transaction.sharing = Sharing::Group;
-            }
             match timeout(
                 wait.saturating_add(GRACE),
                 judge(&mut transaction, messages, wait),
@@ -44,10 +46,7 @@ pub(crate) async fn begin<DB: Backend>(
             .await
             {
                 Ok(Ok(verdicts)) => Ok((Work::new(transaction), verdicts)),
-                Ok(Err(error)) => {
-                    transaction.abort();
-                    Err(error)
-                }
+                Ok(Err(error)) => Err(error),
                 Err(_) if DB::ONE_WRITER => {
                     Err(Error::new(ErrorKind::Busy, "the database is locked"))
                 }
@@ -58,7 +57,14 @@ pub(crate) async fn begin<DB: Backend>(
             }
         }
     };
-    retry(wait, try_once).await
+    let begun = retry(wait, try_once).await;
+    if begun
+        .as_ref()
+        .is_err_and(|error| error.kind() == ErrorKind::Busy)
+    {
+        store.db.suspect_holder();
+    }
+    begun
 }
 
 /// Runs the guards in the connection's transaction, and gives each message the verdict that it
@@ -68,9 +74,10 @@ pub(super) async fn judge<DB: Backend>(
     messages: &[Arc<Message>],
     wait: Duration,
 ) -> Result<Vec<Verdict>> {
-    // Sorted, and versions before claims, so that guards take their locks in one order.
+    // Sorted, and one table after another, so that guards take their locks in one order.
     let mut highest = BTreeMap::<Digest, &Advance>::new();
     let mut first = BTreeMap::<Digest, &Claim>::new();
+    let mut locked = BTreeSet::new();
     for message in messages {
         match &message.guard {
             Guard::Advance(advance) => {
@@ -80,17 +87,11 @@ pub(super) async fn judge<DB: Backend>(
                 }
             }
             Guard::Claim(claim) => drop(first.entry(claim.digest).or_insert(claim)),
-            Guard::None => {}
+            Guard::None => drop(locked.insert(message.digest)),
         }
     }
 
     let mut known = Known::default();
-    if !highest.is_empty() {
-        let advances: Vec<_> = highest.into_values().collect();
-        known
-            .versions
-            .extend(versions::advance(connection, &advances, wait).await?);
-    }
     if !first.is_empty() {
         let wanted: Vec<_> = first.values().copied().collect();
         for won in claims::insert(connection, &wanted, wait).await? {
@@ -106,6 +107,15 @@ pub(super) async fn judge<DB: Backend>(
                 .claims
                 .extend(claims::fingerprints(connection, to_verify).await?);
         }
+    }
+    if !highest.is_empty() {
+        let advances: Vec<_> = highest.into_values().collect();
+        known
+            .versions
+            .extend(versions::advance(connection, &advances, wait).await?);
+    }
+    if !locked.is_empty() {
+        locks::take(connection, &Vec::from_iter(locked), wait).await?;
     }
     let verdicts: Vec<_> = messages
         .iter()

@@ -86,8 +86,7 @@ impl<'a, DB: Backend> Host<'a, DB> {
     /// Ends it after a verdict that left the body out: one that `stands`, or an error.
     pub(super) async fn skip(self, stands: bool) -> Result<()> {
         match self {
-            // The verdict stands even if the connection is lost now.
-            Self::Alone(mut tx) => drop(tx.work.transaction.rollback().await),
+            Self::Alone(mut tx) if stands => tx.work.transaction.stand_by_verdict().await?,
             Self::Nested(savepoint) if stands => savepoint.release().await?,
             other => other.abort(),
         }
@@ -97,7 +96,7 @@ impl<'a, DB: Backend> Host<'a, DB> {
     /// Rolls back, without waiting.
     pub(super) fn abort(self) {
         match self {
-            Self::Alone(tx) | Self::Grouped(tx, _) => tx.work.transaction.abort(),
+            Self::Alone(mut tx) | Self::Grouped(mut tx, _) => tx.work.transaction.unseen = false,
             Self::Nested(savepoint) => savepoint.roll_back(),
         }
     }

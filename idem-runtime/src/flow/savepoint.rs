@@ -41,7 +41,7 @@ impl<'a, DB: Backend> Savepoint<'a, DB> {
     }
 
     pub(super) fn roll_back(mut self) {
-        self.tx.work.transaction.abandon_savepoint();
+        self.tx.work.transaction.start_rollback();
         self.tx.work.queued.truncate(self.outer_queued);
         self.settled = true;
     }

@@ -104,7 +104,8 @@ impl<DB: Backend> Deref for Tx<DB> {
 impl<DB: Backend> DerefMut for Tx<DB> {
     fn deref_mut(&mut self) -> &mut DB::Connection {
         self.in_doubt = true;
-        self.work.transaction.raw_mut()
+        self.work.transaction.unseen = true;
+        self.work.transaction.raw_mut().0
     }
 }
 

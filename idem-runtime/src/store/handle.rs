@@ -8,11 +8,10 @@ use std::time::Duration;
 use sqlx::Pool;
 
 use super::state::HandlerState;
-use super::{Message, Observer, registry, schema};
-use crate::db::{Database, Db, Transaction};
-use crate::identity::{Call, Scope, linked_handlers};
-use crate::tables;
-use crate::{Backend, Error, ErrorKind, Layout, Result};
+use super::{Message, Observer};
+use crate::db::{Db, Purpose, Transaction};
+use crate::identity::{Call, Scope};
+use crate::{Backend, Error, ErrorKind, Result};
 
 /// idem's tables in the application's database, reached through the application's pool.
 ///
@@ -27,89 +26,15 @@ pub struct Store<DB: Backend> {
 }
 
 impl<DB: Backend> Store<DB> {
-    /// Creates or upgrades idem's tables and registers the program's handlers.
-    ///
-    /// Any number of processes may do so at once. If the tables are current, no DDL runs.
-    ///
-    /// # Errors
-    ///
-    /// Besides database errors, it refuses tables newer than this version knows, two handlers with
-    /// one name, a changed strategy or stream, and a handler that seems to have been renamed or
-    /// moved. Each error gives the fix.
-    pub async fn open(pool: Pool<DB>) -> Result<Self> {
-        schema::migrate(&pool, Layout::default()).await?;
-        Self::over_current_schema(pool).await
-    }
-
-    /// Like [`open`](Self::open), which takes the layout that it finds, but insists on `layout`.
-    ///
-    /// # Errors
-    ///
-    /// As for `open`, and if the database cannot have that layout or already has the other.
-    pub async fn open_with_layout(pool: Pool<DB>, layout: Layout) -> Result<Self> {
-        schema::migrate(&pool, layout).await?;
-        let found = tables::schema::layout::<DB>(&mut *pool.acquire().await?).await?;
-        let found = match found {
-            found if found == layout => return Self::over_current_schema(pool).await,
-            Layout::Flat => "flat",
-            Layout::Partitioned => "partitioned",
-        };
-        let message = format!(
-            "idem's tables in this database are {found}, and a layout is chosen only when they are created; \
-             open them without naming a layout"
-        );
-        Err(Error::new(ErrorKind::Schema, message))
-    }
-
-    /// Like [`open`](Self::open), but never creates or upgrades a table.
-    ///
-    /// # Errors
-    ///
-    /// As for `open`, and if the tables are missing or out of date.
-    pub async fn open_existing(pool: Pool<DB>) -> Result<Self> {
-        schema::require_current(&pool).await?;
-        Self::over_current_schema(pool).await
-    }
-
-    async fn over_current_schema(pool: Pool<DB>) -> Result<Self> {
-        let (db, program) = (Database::new(pool).await?, linked_handlers());
-        let stored = registry::register(&db, &program).await?;
-        let states = program.into_iter().map(|handler| {
-            let calls_out = registry::find(&stored, handler).is_some_and(|known| known.calls_out);
-            (handler.name, Arc::new(HandlerState::new(calls_out)))
-        });
-        Ok(Self {
+    pub(super) fn new(db: Db<DB>, handlers: HashMap<&'static str, Arc<HandlerState>>) -> Self {
+        Self {
             db,
-            handlers: Arc::new(states.collect()),
+            handlers: Arc::new(handlers),
             scope: Arc::default(),
             guard_wait: Duration::from_secs(5),
-            reuses_connections: true,
+            reuses_connections: false,
             observer: None,
-        })
-    }
-
-    /// The SQL that creates idem's tables, for teams that run their own migrations.
-    #[must_use]
-    pub fn schema_sql() -> String {
-        tables::schema::migrations::<DB>().join("\n")
-    }
-
-    /// Like [`schema_sql`](Self::schema_sql), for either layout.
-    ///
-    /// # Errors
-    ///
-    /// If the database cannot have that layout.
-    pub fn schema_sql_with_layout(layout: Layout) -> Result<String> {
-        Ok(tables::schema::creation::<DB>(layout)?.join("\n"))
-    }
-
-    /// The layout of the stored tables.
-    ///
-    /// # Errors
-    ///
-    /// If the database fails.
-    pub async fn layout(&self) -> Result<Layout> {
-        tables::schema::layout::<DB>(&mut *self.pool().acquire().await?).await
+        }
     }
 
     /// A store whose claims, versions and outbound keys are its own: one for each tenant, or for
@@ -129,11 +54,20 @@ impl<DB: Backend> Store<DB> {
         Self { guard_wait, ..self }
     }
 
-    /// Takes a connection from the pool for every transaction, at two more round trips each.
+    /// Lets back-to-back calls in one scope share a connection for up to 60 ms, which saves each
+    /// about half of its round trips.
     ///
-    /// By default, back-to-back calls in one scope share a connection for up to 60 ms. Choose this
-    /// if the pool's `before_acquire` or `after_release` hook has to run for each call, for example
-    /// to set a tenant's role without a [scope](Self::scoped) for that tenant.
+    /// The pool's `before_acquire` and `after_release` hooks then do not run for every call. Do not
+    /// choose this if a hook sets something that depends on the caller, such as a tenant's role.
+    #[must_use]
+    pub fn with_connection_reuse(self) -> Self {
+        Self {
+            reuses_connections: true,
+            ..self
+        }
+    }
+
+    /// Takes a connection from the pool for every transaction, which is the default.
     #[must_use]
     pub fn without_connection_reuse(self) -> Self {
         Self {
@@ -164,9 +98,13 @@ impl<DB: Backend> Store<DB> {
         Ok(Arc::new(Message { identity, state }))
     }
 
-    pub(crate) async fn transaction(&self, wait: Duration) -> Result<Transaction<DB>> {
+    pub(crate) async fn transaction(
+        &self,
+        purpose: Purpose,
+        wait: Duration,
+    ) -> Result<Transaction<DB>> {
         let reuse = self.reuses_connections.then_some(&self.scope);
-        self.db.transaction(reuse, wait).await
+        self.db.transaction(purpose, reuse, wait).await
     }
 }
 
@@ -186,6 +124,7 @@ impl<DB: Backend> fmt::Debug for Store<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Store")
             .field("database", &DB::NAME)
+            .field("schema", &self.db.schema().name)
             .field("scope", &self.scope.names())
             .finish_non_exhaustive()
     }

@@ -3,6 +3,7 @@
 mod group_size;
 mod handle;
 mod observer;
+mod open;
 mod registry;
 mod schema;
 mod state;
@@ -10,4 +11,5 @@ mod state;
 pub(crate) use self::group_size::GroupSize;
 pub use self::handle::Store;
 pub(crate) use self::observer::Observer;
+pub use self::open::StoreOptions;
 pub(crate) use self::state::Message;

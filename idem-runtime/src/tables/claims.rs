@@ -23,7 +23,8 @@ fn time(claimed_at: i64) -> SystemTime {
     UNIX_EPOCH + Duration::from_secs((1_735_689_600 + claimed_at).unsigned_abs())
 }
 
-/// Inserts claims in the given order, and returns the digests of those that were new.
+/// Inserts claims in the given order, and returns the digests of those that were new. Several
+/// must be the first thing in their transaction.
 pub(crate) async fn insert<DB: Backend>(
     connection: &mut Connection<DB>,
     claims: &[&Claim],
@@ -34,13 +35,14 @@ pub(crate) async fn insert<DB: Backend>(
         (Kind::MySql, _) => return insert_and_count(connection, claims, wait).await,
         (Kind::Postgres, [claim]) => {
             let (digest, handler, fingerprint) = (claim.digest, claim.handler, fingerprint(claim));
-            let call =
-                format!("SELECT idem_claim_one('{digest}',{handler},{fingerprint},'{wait_ms}')");
+            let call = format!(
+                "SELECT idem_claim_one_in($schema,'{digest}',{handler},{fingerprint},'{wait_ms}')"
+            );
             let won: String = connection.guard(call, wait).await?.row()?.get(0)?;
             return Ok(Vec::from_iter((won == "t").then_some(digest)));
         }
         (Kind::Postgres, _) => format!(
-            "SELECT unnest(idem_claim('{{{}}}', '{{{}}}', '{{{}}}', '{wait_ms}'))",
+            "SELECT unnest( idem_claim_in($schema, '{{{}}}', '{{{}}}', '{{{}}}', '{wait_ms}'))",
             list(claims, |claim| claim.digest.simple().to_string()),
             list(claims, |claim| claim.handler.to_string()),
             list(claims, |claim| fingerprint(claim)),
@@ -63,8 +65,11 @@ async fn insert_and_count<DB: Backend>(
     if claims.len() > 1 {
         let digests = list(claims, |claim| format!("x'{}'", claim.digest.simple()));
         let select = format!("SELECT digest FROM idem_claims WHERE digest IN ({digests})");
-        // Before the transaction if it can be, where it locks no gaps.
-        let taken: Vec<Digest> = connection.look(select).await?.map(|row| row.get(0))?;
+        // Before the transaction, so that it locks no gaps.
+        let taken: Vec<Digest> = connection
+            .look(Sql::new(select))
+            .await?
+            .map(|row| row.get(0))?;
         wanted.retain(|claim| !taken.contains(&claim.digest));
     }
     if wanted.is_empty() {

@@ -3,11 +3,13 @@
 //! The rows that guards write hold only digests and numbers, which are safe to spell out in SQL.
 //! That lets a guard travel in one round trip with its `BEGIN`.
 
+pub(crate) mod additions;
 pub(crate) mod attempts;
 pub(crate) mod claims;
 pub(crate) mod dead_letters;
 pub(crate) mod handlers;
 mod headers;
+pub(crate) mod locks;
 pub(crate) mod partitions;
 pub(crate) mod sample;
 pub(crate) mod schema;

@@ -1,6 +1,11 @@
 //! `idem_schema`, and the scripts that create and upgrade all the tables.
 
-use crate::db::{Kind, Sql};
+use std::time::Duration;
+
+use sqlx::Pool;
+
+use super::additions::{self, Addition};
+use crate::db::{Connection, Db, Kind, Reply, SchemaName, Sql, milliseconds};
 use crate::{Backend, Error, ErrorKind, Result};
 
 /// How claims are stored. It is chosen when idem's tables are created.
@@ -14,68 +19,188 @@ pub enum Layout {
     Partitioned,
 }
 
-/// The schema's scripts. The last one that ran is the stored version, counting from 1.
-pub(crate) fn migrations<DB: Backend>() -> &'static [&'static str] {
-    match DB::KIND {
-        Kind::MySql => &[include_str!("migrations/mysql-1.sql")],
-        Kind::Postgres => &[include_str!("migrations/postgres-1.sql")],
-        Kind::Sqlite => &[include_str!("migrations/sqlite-1.sql")],
-    }
+/// The number in `idem_schema`, which later formats leave as it is.
+pub(crate) const VERSION: i64 = 1;
+
+/// What a schema holds of idem's.
+#[derive(Default)]
+pub(crate) struct Contents {
+    /// 0 if it has no tables yet.
+    pub(crate) version: i64,
+    pub(crate) layout: Layout,
+    additions: Vec<String>,
 }
 
-/// The scripts that create a layout from nothing.
-pub(crate) fn creation<DB: Backend>(layout: Layout) -> Result<Vec<&'static str>> {
-    let mut scripts = migrations::<DB>().to_vec();
-    if layout == Layout::Partitioned {
-        if DB::KIND != Kind::Postgres {
+impl Contents {
+    pub(crate) async fn read<DB: Backend>(
+        reader: &mut Reader<'_, DB>,
+        schema: &SchemaName,
+    ) -> Result<Self> {
+        let select = match DB::KIND {
+            Kind::MySql => {
+                "SELECT table_name FROM information_schema.tables WHERE table_schema = ? AND table_name"
+            }
+            Kind::Postgres => {
+                "SELECT relname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = ? AND relname"
+            }
+            Kind::Sqlite => "SELECT name FROM sqlite_master WHERE ? = 'main' AND name",
+        };
+        let select = Sql::new(format!(
+            "{select} IN ('idem_schema', 'idem_partitions', 'idem_additions')"
+        ));
+        let tables: Vec<String> = reader
+            .run(select.bind(&*schema.name))
+            .await?
+            .map(|row| row.get(0))?;
+        let mut contents = Self::default();
+        for table in tables {
+            match &*table {
+                "idem_partitions" => contents.layout = Layout::Partitioned,
+                "idem_schema" => {
+                    let newest = Sql::new("SELECT coalesce(max(version), 0) FROM idem_schema");
+                    contents.version = reader.run(newest).await?.row()?.get(0)?;
+                }
+                _ => {
+                    contents.additions = reader
+                        .run(Sql::new(additions::SELECT))
+                        .await?
+                        .map(|row| row.get(0))?;
+                }
+            }
+        }
+        Ok(contents)
+    }
+
+    pub(crate) fn missing_additions(&self) -> impl Iterator<Item = &'static Addition> {
+        additions::ALL
+            .iter()
+            .filter(|addition| !self.additions.iter().any(|name| name == addition.name))
+    }
+
+    /// The scripts that it lacks. `layout` applies if it has no tables yet.
+    pub(crate) fn missing_scripts<DB: Backend>(&self, layout: Layout) -> Result<Vec<String>> {
+        if layout == Layout::Partitioned && DB::KIND != Kind::Postgres {
             let message = format!(
                 "the partitioned layout needs PostgreSQL; use the flat one on {}",
                 DB::NAME
             );
             return Err(Error::new(ErrorKind::Misuse, message));
         }
-        scripts.push(include_str!("migrations/postgres-partitioned.sql"));
+        let first = match DB::KIND {
+            Kind::MySql => include_str!("migrations/mysql-1.sql"),
+            Kind::Postgres => include_str!("migrations/postgres-1.sql"),
+            Kind::Sqlite => include_str!("migrations/sqlite-1.sql"),
+        };
+        let (is_new, additions) = (
+            self.version == 0,
+            self.missing_additions()
+                .map(Addition::script::<DB>)
+                .collect::<Vec<_>>(),
+        );
+        let wanted = [
+            (is_new, first),
+            (
+                is_new && layout == Layout::Partitioned,
+                include_str!("migrations/postgres-partitioned.sql"),
+            ),
+            (self.additions.is_empty(), additions::CREATE),
+        ];
+        let wanted = wanted.into_iter().filter(|(wanted, _)| *wanted);
+        Ok(wanted
+            .map(|(_, script)| script.to_owned())
+            .chain(additions)
+            .collect())
     }
-    Ok(scripts)
 }
 
-/// Begins a transaction in which this process may run migrations.
-pub(crate) fn begin_migration<DB: Backend>() -> &'static str {
-    match DB::KIND {
-        // DDL commits at once here, so the scripts are written to be safe to repeat and to race.
-        Kind::MySql => "BEGIN",
-        // The lock's number is "idem" in ASCII. Each statement after it must see what its last holder did.
-        Kind::Postgres => {
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1768187245)"
+/// Where [`Contents`] are read: outside a migration, that takes no write lock on SQLite.
+pub(crate) enum Reader<'a, DB: Backend> {
+    Database(&'a Db<DB>),
+    Migration(&'a mut Connection<DB>),
+}
+
+impl<DB: Backend> Reader<'_, DB> {
+    async fn run(&mut self, sql: Sql) -> Result<Reply<DB>> {
+        match self {
+            Self::Database(db) => db.read(sql).await,
+            Self::Migration(connection) => connection.run(sql).await,
         }
-        Kind::Sqlite => "BEGIN IMMEDIATE",
     }
 }
 
-/// How many migrations have run.
-pub(crate) async fn version<DB: Backend>(connection: &mut DB::Connection) -> Result<i64> {
-    if !has_table::<DB>(connection, "idem_schema").await? {
-        return Ok(0);
-    }
-    let newest = Sql::new("SELECT coalesce(max(version), 0) FROM idem_schema");
-    newest.run::<DB>(connection).await?.row()?.get(0)
+/// The schema in which the pool's connections find idem's tables, or would create them.
+pub(crate) async fn default_name<DB: Backend>(pool: &Pool<DB>) -> Result<Option<String>> {
+    let select = Sql::new(match DB::KIND {
+        Kind::MySql => "SELECT database()",
+        Kind::Postgres => {
+            "SELECT coalesce((SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace \
+                           WHERE pg_class.oid = to_regclass('idem_schema')), current_schema())"
+        }
+        Kind::Sqlite => "SELECT 'main'",
+    });
+    select
+        .run::<DB>(&mut *pool.acquire().await?, None)
+        .await?
+        .row()?
+        .optional(0)
 }
 
-pub(crate) async fn layout<DB: Backend>(connection: &mut DB::Connection) -> Result<Layout> {
-    let partitioned = has_table::<DB>(connection, "idem_partitions").await?;
-    Ok(if partitioned {
-        Layout::Partitioned
-    } else {
-        Layout::Flat
-    })
-}
-
-async fn has_table<DB: Backend>(connection: &mut DB::Connection, name: &str) -> Result<bool> {
-    let tables = match DB::KIND {
-        Kind::MySql => "information_schema.tables WHERE table_schema = database() AND table_name",
-        Kind::Postgres => "pg_class WHERE pg_table_is_visible(oid) AND relname",
-        Kind::Sqlite => "sqlite_master WHERE name",
+/// Keeps other processes from migrating until the transaction ends, and creates a schema that is
+/// not there. Returns the schemas of a PostgreSQL database that have idem's tables.
+pub(crate) async fn prepare<DB: Backend>(
+    connection: &mut Connection<DB>,
+    schema: &SchemaName,
+    wait: Duration,
+) -> Result<Vec<String>> {
+    let (exists, in_use) = match DB::KIND {
+        Kind::MySql => (
+            "SELECT 1 FROM information_schema.schemata WHERE schema_name = ?",
+            None,
+        ),
+        Kind::Postgres => {
+            // The lock's number is "idem" in ASCII.
+            let lock = format!(
+                "SET LOCAL lock_timeout = {}; SELECT pg_advisory_xact_lock(1768187245)",
+                milliseconds(wait)
+            );
+            connection.script(&lock).await?;
+            let in_use = "SELECT nspname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace \
+                          WHERE relname = 'idem_schema' AND relkind = 'r' ORDER BY 1";
+            (
+                "SELECT 1 FROM pg_namespace WHERE nspname = ?",
+                Some(connection.script(in_use).await?),
+            )
+        }
+        Kind::Sqlite => return Ok(Vec::new()),
     };
-    let select = Sql::new(format!("SELECT 1 FROM {tables} = '{name}'"));
-    Ok(!select.run::<DB>(connection).await?.rows.is_empty())
+    // Even with IF NOT EXISTS, this needs a right that few roles have.
+    if connection
+        .run(Sql::new(exists).bind(&*schema.name))
+        .await?
+        .rows
+        .is_empty()
+    {
+        run_script(
+            connection,
+            format!("CREATE SCHEMA IF NOT EXISTS {}", schema.identifier),
+            None,
+        )
+        .await?;
+    }
+    in_use.unwrap_or_default().map(|row| row.get(0))
+}
+
+/// Runs a migration. Functions and indexes must not have the schema's name written into them, so
+/// only MySQL, which has no `search_path`, gets its names qualified.
+pub(crate) async fn run_script<DB: Backend>(
+    connection: &mut Connection<DB>,
+    script: String,
+    schema: Option<&SchemaName>,
+) -> Result<()> {
+    let (raw, activity) = connection.raw_mut();
+    let schema = schema.filter(|_| DB::KIND == Kind::MySql);
+    activity
+        .watch(Sql::new(script).run::<DB>(raw, schema))
+        .await
+        .map(drop)
 }

@@ -1,7 +1,7 @@
 //! Walking a table in short slices. `idem_claims` has no index on time, which would cost every
 //! claim bytes and a write, so whatever looks for old rows reads them all.
 
-use crate::db::{Connection, Db, Kind, Reply, Sql, list, retry};
+use crate::db::{Connection, Db, Kind, Purpose, Reply, Sql, list, retry};
 use crate::identity::Digest;
 use crate::{Backend, Result};
 
@@ -106,17 +106,18 @@ impl Selection {
             "DELETE FROM {} WHERE {} RETURNING handler",
             self.table, self.condition
         );
+        // A crash can only bring expired claims back, so handlers need not queue behind a flush.
+        let purpose = Purpose::Upkeep;
         let remove = |wait| async move {
-            let mut transaction = db.transaction(None, wait).await?;
+            let mut transaction = db.transaction(purpose, None, wait).await?;
             let removed = match DB::KIND {
                 Kind::MySql => self.remove_unlocked(&mut transaction).await?,
                 Kind::Postgres => {
-                    // A crash can only bring expired claims back, so handlers need not queue behind a flush.
                     let delete = aside::<DB>(&format!(
                         "SET LOCAL synchronous_commit = off; \
                          WITH removed AS ({delete}) SELECT handler, count(*) FROM removed GROUP BY handler"
                     ));
-                    delete.run(transaction.raw_mut()).await?
+                    transaction.run(delete).await?
                 }
                 Kind::Sqlite => transaction.script(&format!("{delete}, 1")).await?,
             };
@@ -132,9 +133,6 @@ impl Selection {
         connection: &mut Connection<DB>,
     ) -> Result<Reply<DB>> {
         let (table, key, condition) = (&self.table, self.key, &self.condition);
-        // Any higher level locks the gaps between rows, which new claims go into.
-        let level = Sql::new("SET TRANSACTION ISOLATION LEVEL READ COMMITTED");
-        level.run::<DB>(connection.raw_mut()).await?;
         let source = format!("{table} FORCE INDEX (PRIMARY) WHERE {condition}");
         let lock = format!("SELECT handler, 1, {key} FROM {source} FOR UPDATE SKIP LOCKED");
         let locked = connection.script(&lock).await?;
@@ -148,15 +146,13 @@ impl Selection {
     }
 }
 
-/// Statements that run as a transaction of their own, out of handlers' way.
+/// Statements that keep out of handlers' way.
 pub(super) fn aside<DB: Backend>(statements: &str) -> Sql {
     if DB::KIND != Kind::Postgres {
         return Sql::new(statements);
     }
     // Autovacuum gives way to a lock that has waited for a second.
-    Sql::new(format!(
-        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '2s'; {statements}"
-    ))
+    Sql::new(format!("SET LOCAL lock_timeout = '2s'; {statements}"))
 }
 
 /// The size of a PostgreSQL table in pages; 0 if another node has dropped it.

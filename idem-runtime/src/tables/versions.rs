@@ -35,7 +35,7 @@ pub(crate) async fn advance<DB: Backend>(
         (Kind::Postgres, [one]) => {
             let (entity, version, claim) = (one.entity, hex::encode(&one.version), one.claim);
             let call = format!(
-                "SELECT idem_advance_one('{entity}','{}','{}',decode('{version}','hex'),'{claim}','{wait_ms}')",
+                "SELECT idem_advance_one_in($schema,'{entity}','{}','{}',decode('{version}','hex'),'{claim}','{wait_ms}')",
                 one.stream, one.scope
             );
             let prior: Option<Vec<u8>> = connection.guard(call, wait).await?.row()?.optional(0)?;
@@ -44,7 +44,7 @@ pub(crate) async fn advance<DB: Backend>(
             return Ok(vec![(entity, held)]);
         }
         (Kind::Postgres, _) => format!(
-            "SELECT * FROM idem_advance('{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{wait_ms}')",
+            "SELECT * FROM idem_advance_in($schema, '{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{wait_ms}')",
             list(advances, |advance| advance.entity.simple().to_string()),
             list(advances, |advance| advance.stream.to_string()),
             list(advances, |advance| advance.scope.to_string()),

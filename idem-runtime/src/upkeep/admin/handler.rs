@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::attempts::parse_version;
 use super::{Attempt, names};
-use crate::db::retry;
+use crate::db::{Purpose, retry};
 use crate::identity::{Claim, Quoted, Strategy, Version, digest};
 use crate::tables::handlers::{self, Stored};
 use crate::tables::{claims, versions};
@@ -192,7 +192,11 @@ impl<DB: Backend> StoredHandler<'_, DB> {
 
     async fn commit_claims(&self, claims: &[Claim]) -> Result<u64> {
         let wait = self.store.guard_wait;
-        let mut transaction = self.store.transaction(wait).await?;
+        let mut transaction = self
+            .store
+            .db
+            .transaction(Purpose::Write, None, wait)
+            .await?;
         let won = claims::insert(&mut transaction, &Vec::from_iter(claims), wait).await?;
         transaction.commit().await?;
         Ok(won.len() as u64)

@@ -63,7 +63,12 @@ async fn take_one<DB: Backend>(pruner: &mut Pruner<'_, DB>, partition: Partition
         Stage::Sealed => carry(pruner, partition).await?,
         // Stragglers may not see the carried claims, or may still lock this partition.
         Stage::Carried | Stage::Detaching => {
-            drop(retry(store.db.patience(), |_| store.db.read(partition.detach())).await?);
+            drop(
+                retry(store.db.patience(), |_| {
+                    store.db.run_outside_transaction(partition.detach())
+                })
+                .await?,
+            );
         }
         Stage::Detached => {
             let expired = partition.detached(claims::expired::<DB>());

@@ -1,0 +1,63 @@
+CREATE TABLE idem_locks (digest uuid PRIMARY KEY);
+
+CREATE TABLE idem_callers (handler integer PRIMARY KEY);
+
+-- Until the transaction ends, has the server notice within two minutes that the client's host is gone.
+CREATE FUNCTION idem_keep_alive() RETURNS text LANGUAGE sql AS $$
+    SELECT set_config('tcp_keepalives_idle', '30', true) || set_config('tcp_keepalives_interval', '8', true)
+$$;
+
+-- The guards, on the tables in `home` whatever the caller's search_path. The SET clause gives that back.
+CREATE FUNCTION idem_claim_in(home text, uuid[], integer[], bigint[], text)
+RETURNS uuid[] LANGUAGE plpgsql SET search_path = '' AS $$
+BEGIN
+    home := set_config('search_path', quote_ident(home), true);
+    home := idem_keep_alive();
+    RETURN idem_claim($2, $3, $4, $5);
+END
+$$;
+
+CREATE FUNCTION idem_claim_one_in(home text, uuid, integer, bigint, text)
+RETURNS boolean LANGUAGE plpgsql SET search_path = '' AS $$
+BEGIN
+    home := set_config('search_path', quote_ident(home), true);
+    home := idem_keep_alive();
+    RETURN idem_claim_one($2, $3, $4, $5);
+END
+$$;
+
+CREATE FUNCTION idem_advance_in(home text, uuid[], bigint[], bigint[], text[], uuid[], text)
+RETURNS TABLE (locked uuid, held_version bytea, held_claim uuid) LANGUAGE plpgsql SET search_path = '' AS $$
+BEGIN
+    home := set_config('search_path', quote_ident(home), true);
+    home := idem_keep_alive();
+    RETURN QUERY SELECT * FROM idem_advance($2, $3, $4, $5, $6, $7);
+END
+$$;
+
+CREATE FUNCTION idem_advance_one_in(home text, uuid, bigint, bigint, bytea, uuid, text)
+RETURNS bytea LANGUAGE plpgsql SET search_path = '' AS $$
+BEGIN
+    home := set_config('search_path', quote_ident(home), true);
+    home := idem_keep_alive();
+    RETURN idem_advance_one($2, $3, $4, $5, $6, $7);
+END
+$$;
+
+-- A row that was inserted and deleted keeps others from inserting it until the transaction ends.
+CREATE FUNCTION idem_lock_in(home text, digests uuid[], wait_ms text)
+RETURNS void LANGUAGE plpgsql SET search_path = '' SET lock_timeout = 0 SET enable_seqscan = off AS $$
+BEGIN
+    home := set_config('search_path', quote_ident(home), true) || set_config('lock_timeout', wait_ms, true);
+    home := idem_keep_alive();
+    INSERT INTO idem_locks SELECT unnest(digests) ON CONFLICT DO NOTHING;
+    DELETE FROM idem_locks WHERE digest = ANY (digests);
+    -- Here the snapshot may be older than the last holder's commit. Updating a row that stays then
+    -- fails, and the call begins again. Keys share about a million such rows.
+    IF current_setting('transaction_isolation') = 'repeatable read' THEN
+        INSERT INTO idem_locks
+        SELECT DISTINCT rpad(left(digest::text, 5), 32, '0')::uuid FROM unnest(digests) AS digest ORDER BY 1
+        ON CONFLICT (digest) DO UPDATE SET digest = excluded.digest;
+    END IF;
+END
+$$;

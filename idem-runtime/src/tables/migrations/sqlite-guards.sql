@@ -1,0 +1,1 @@
+CREATE TABLE idem_callers (handler INTEGER PRIMARY KEY);
