@@ -24,7 +24,7 @@ use tokio::net::TcpListener;
 
 #[derive(Deserialize)]
 struct Event<T> {
-    /// `evt_...`. The object's own id is no key: one object has many events.
+    /// `evt_...`
     id: String,
     #[serde(rename = "type")]
     kind: String,
@@ -42,7 +42,12 @@ struct PaymentIntent {
     amount: i64,
 }
 
-#[idempotent(key = "id", strategy = "dedup_table")]
+/// Stripe can send two events for one change. An intent succeeds only once, so its own id is the key.
+#[idempotent(
+    key = "data.object.id",
+    strategy = "dedup_table",
+    verify = "data.object.amount"
+)]
 async fn record_payment(tx: &mut Tx<Sqlite>, event: &Event<PaymentIntent>) -> sqlx::Result<()> {
     sqlx::query("INSERT INTO payments (intent_id, amount) VALUES (?, ?)")
         .bind(&event.data.object.id)
@@ -52,6 +57,7 @@ async fn record_payment(tx: &mut Tx<Sqlite>, event: &Event<PaymentIntent>) -> sq
     Ok(())
 }
 
+/// An intent can fail many times, so here only the event's id tells one failure from the next.
 #[idempotent(key = "id", strategy = "dedup_table")]
 async fn record_failure(tx: &mut Tx<Sqlite>, event: &Event<PaymentIntent>) -> sqlx::Result<()> {
     sqlx::query("INSERT INTO failures (intent_id) VALUES (?)")
@@ -138,7 +144,7 @@ async fn main() -> anyhow::Result<()> {
         .await?)
 }
 
-/// Plays Stripe: one payment fails twice and then succeeds, and its last event is sent again.
+/// Plays Stripe: one payment fails twice and then succeeds, which is announced three times.
 async fn demo(app: App) -> anyhow::Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}/webhook", listener.local_addr()?);
@@ -150,6 +156,7 @@ async fn demo(app: App) -> anyhow::Result<()> {
         ("evt_3", "payment_intent.payment_failed"),
         ("evt_4", "payment_intent.succeeded"),
         ("evt_4", "payment_intent.succeeded"),
+        ("evt_5", "payment_intent.succeeded"),
     ] {
         let body = event(id, kind);
         let header = signature::sign(&app.secret, signature::now(), body.as_bytes());

@@ -44,6 +44,17 @@ async fn each_event_of_one_object_applies_once() {
 }
 
 #[tokio::test]
+async fn two_events_for_one_payment_record_it_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let app = App::open(directory.path(), SECRET).await.unwrap();
+    for id in ["evt_1", "evt_2"] {
+        let body = event(id, "payment_intent.succeeded");
+        assert_eq!(send_signed(&app, &body).await, StatusCode::OK);
+    }
+    assert_eq!(rows(&app).await, (1, 0));
+}
+
+#[tokio::test]
 async fn only_a_fresh_signature_of_this_body_is_accepted() {
     let directory = tempfile::tempdir().unwrap();
     let app = App::open(directory.path(), SECRET).await.unwrap();
