@@ -12,13 +12,13 @@ impl Uses {
         let names = Names(modules::load(source));
         let mut uses = BTreeMap::<_, BTreeSet<_>>::new();
         for (path, module) in &names.0 {
-            let used = module.mentions.iter().filter_map(|mention| {
+            let owners = module.mentions.iter().filter_map(|mention| {
                 match names.resolve(path, mention, MOST_RE_EXPORTS)? {
                     Meaning::ItemOf(owner) => Some(names.0[&owner].file.clone()),
                     Meaning::Module(_) => None,
                 }
             });
-            let others = used.filter(|file| *file != module.file);
+            let others = owners.filter(|file| *file != module.file);
             uses.entry(module.file.clone()).or_default().extend(others);
         }
         Self(uses)
