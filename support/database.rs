@@ -201,6 +201,18 @@ pub fn pool_options<DB: TestBackend>(connections: u32) -> PoolOptions<DB> {
         .acquire_timeout(PATIENCE)
 }
 
+/// Opens a store at `url` and prunes it, as a service does when it starts. Programs that leave this to
+/// one function build quickly.
+#[tokio::main(flavor = "current_thread")]
+pub async fn open_and_prune(url: &str) -> anyhow::Result<()> {
+    async fn on<DB: TestBackend>(url: &str) -> anyhow::Result<()> {
+        let store = Store::open(pool_options::<DB>(2).connect(url).await?).await?;
+        store.prune().await?;
+        Ok(())
+    }
+    crate::on_database_at!(url, on(url))
+}
+
 /// Whether connections to `DB` go through a pooler that keeps no session state.
 pub fn behind_pgbouncer<DB: TestBackend>() -> bool {
     DB::DIALECT == Dialect::Postgres

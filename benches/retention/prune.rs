@@ -46,7 +46,7 @@ pub async fn run<DB: TestBackend>(options: &Options) -> Result<()> {
         days_left -= days;
         let retention = days_left * DAY;
         db.run(&format!(
-            "UPDATE idem_handlers SET retention_secs = {retention}"
+            "UPDATE idem_handlers SET retention_secs = {retention}; DELETE FROM idem_retentions"
         ))
         .await;
 

@@ -27,7 +27,7 @@ pub async fn run<DB: TestBackend>(options: &Options, layout: Layout) -> Result<(
             let now = std::time::UNIX_EPOCH.elapsed()?.as_secs().cast_signed() - 1_735_689_600;
             let retention = now - (day - RETENTION_DAYS) * DAY;
             db.run(&format!(
-                "UPDATE idem_handlers SET retention_secs = {retention}"
+                "UPDATE idem_handlers SET retention_secs = {retention}; DELETE FROM idem_retentions"
             ))
             .await;
         }

@@ -93,6 +93,8 @@ pub enum StoreCommand {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Show or set how long a handler's claims are kept; a deploy can only raise that
+    Retention(Retention),
     /// Remove a message's claim, so that its next delivery applies again
     Forget(Messages),
     /// Remove a stream's versions, so that a projection can be rebuilt
@@ -175,6 +177,23 @@ pub struct Lookup {
     /// For a versioned handler, the message's version, such as 7 or 7,120,0
     #[arg(long, allow_negative_numbers = true)]
     pub version: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Retention {
+    /// The handler's name, as `status` shows it
+    pub handler: String,
+    /// The new retention, such as 7d, or forever
+    #[arg(value_parser = parse_retention)]
+    pub retention: Option<Duration>,
+}
+
+/// Forever is the longest duration.
+fn parse_retention(text: &str) -> Result<Duration, humantime::DurationError> {
+    match text {
+        "forever" => Ok(Duration::MAX),
+        _ => humantime::parse_duration(text),
+    }
 }
 
 #[derive(Args)]

@@ -28,7 +28,7 @@ pub fn idempotent(options: TokenStream, item: &TokenStream) -> TokenStream {
     };
     let checked = Options::parse(options)
         .and_then(|options| Handler::new(&options, &function.sig, &shape))
-        .and_then(|handler| checks::run(handler, &shape, body));
+        .and_then(|handler| checks::run(handler, &function.sig, &shape, body));
     let call = match checked {
         Ok(checked) => expand::call(&checked, &function.sig, &shape),
         Err(error) => fallback::call(&error, &shape),

@@ -8,6 +8,7 @@ mod attribute;
 mod checks;
 mod expand;
 mod fallback;
+mod field;
 mod function;
 mod model;
 mod options;

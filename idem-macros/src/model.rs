@@ -3,11 +3,12 @@
 use proc_macro2::Span;
 use quote::ToTokens;
 use syn::ext::IdentExt;
-use syn::{Error, Ident, LitBool, LitStr, Pat, PatType, Result, Signature};
+use syn::{Error, Ident, LitBool, LitStr, Result, Signature};
 
+use crate::field::{Field, fields};
 use crate::options::{self, Options, Setting};
-use crate::path::{self, Role, Segment};
-use crate::signature::{Shape, bindings, is_named, is_scalar, unwrapped};
+use crate::path::Role;
+use crate::signature::Shape;
 use crate::syntax::find_ident;
 
 const DAY_SECS: u64 = 24 * 60 * 60;
@@ -46,27 +47,6 @@ impl Strategy {
     }
 }
 
-/// A path, tied to the variable that it starts from.
-pub struct Field {
-    pub role: Role,
-    /// The option's value, where errors about this field point.
-    pub span: Span,
-    pub root: Ident,
-    pub root_is_option: bool,
-    /// The way from the root. Empty if the variable is itself the value.
-    pub segments: Vec<Segment>,
-}
-
-impl Field {
-    /// The path as run-time errors name it.
-    pub fn label(&self) -> String {
-        match self.segments.as_slice() {
-            [] => plain_name(&self.root),
-            segments => path::dotted(segments),
-        }
-    }
-}
-
 pub struct Handler {
     /// `None` if it is to be named after its module and function.
     pub name: Option<String>,
@@ -75,6 +55,7 @@ pub struct Handler {
     pub stream: Option<String>,
     pub retention_secs: Option<u64>,
     pub outbound_window_secs: u64,
+    pub acknowledge: Option<String>,
     /// The option, if it was given.
     pub calls_out: Option<LitBool>,
     pub assume_stable: bool,
@@ -122,10 +103,15 @@ impl Handler {
             retention_secs: seconds("retention", 35 * DAY_SECS)?,
             outbound_window_secs: seconds("outbound_window", DAY_SECS)?
                 .unwrap_or(options::LONGEST_SECS),
+            acknowledge: options.get("acknowledge").map(|it| it.value.value()),
             calls_out: options.calls_out.clone(),
             assume_stable: assumption(options, "assume_stable")?,
             assume_safe: assumption(options, "assume_safe")?,
         })
+    }
+
+    pub fn fields(&self, role: Role) -> impl Iterator<Item = &Field> {
+        self.fields.iter().filter(move |field| field.role == role)
     }
 }
 
@@ -148,16 +134,17 @@ fn required(options: &Options) -> Result<(&Setting, &Setting)> {
 }
 
 fn refuse_unused_options(options: &Options, strategy: Strategy) -> Result<()> {
-    let owners = [
-        ("verify", Strategy::DedupTable),
-        ("retention", Strategy::DedupTable),
-        ("entity", Strategy::Versioned),
-        ("version", Strategy::Versioned),
-        ("stream", Strategy::Versioned),
+    use Strategy::{DedupTable, Versioned};
+    let owners: [(_, &[_]); _] = [
+        ("verify", &[DedupTable, Versioned]),
+        ("retention", &[DedupTable]),
+        ("entity", &[Versioned]),
+        ("version", &[Versioned]),
+        ("stream", &[Versioned]),
     ];
-    for (option, owner) in owners {
-        if let Some(setting) = options.get(option).filter(|_| owner != strategy) {
-            let (strategy, owner) = (strategy.name(), owner.name());
+    for (option, owners) in owners {
+        if let Some(setting) = options.get(option).filter(|_| !owners.contains(&strategy)) {
+            let (strategy, owner) = (strategy.name(), owners[0].name());
             let message = format!(
                 "`{option}` does nothing under \"{strategy}\", so it would promise what nothing enforces\n\
                  help: remove it, or use `strategy = \"{owner}\"`"
@@ -215,115 +202,4 @@ fn assumption(options: &Options, option: &str) -> Result<bool> {
         ))),
         reason => Ok(reason.is_some()),
     }
-}
-
-fn fields(lists: &[(Role, LitStr)], sig: &Signature, shape: &Shape) -> Result<Vec<Field>> {
-    let mut fields: Vec<Field> = Vec::new();
-    for (role, list) in lists {
-        for segments in path::parse_list(*role, list)? {
-            let field = resolve(*role, list.span(), &segments, &fields, sig, shape)?;
-            let is_same = |other: &Field| {
-                other.role == *role && other.root == field.root && other.label() == field.label()
-            };
-            if fields.iter().any(is_same) {
-                let (option, label) = (role.option(), field.label());
-                let message = format!(
-                    "`{option}` names `{label}` twice: remove one, or name the field that was meant"
-                );
-                return Err(Error::new(list.span(), message));
-            }
-            fields.push(field);
-        }
-    }
-    Ok(fields)
-}
-
-/// Finds the variable that a path starts from.
-fn resolve(
-    role: Role,
-    span: Span,
-    segments: &[Segment],
-    earlier: &[Field],
-    sig: &Signature,
-    shape: &Shape,
-) -> Result<Field> {
-    let field = |root: &Ident, parameter: Option<&PatType>, segments: &[Segment]| Field {
-        role,
-        span,
-        root: root.clone(),
-        root_is_option: parameter
-            .is_some_and(|it| matches!(*it.pat, Pat::Ident(_)) && is_named(&it.ty, "Option")),
-        segments: segments.to_vec(),
-    };
-    let (first, rest) = (&segments[0], &segments[1..]);
-    let (option, written) = (role.option(), path::dotted(segments));
-    if first.name() == "self" {
-        return match sig.receiver() {
-            Some(receiver) => Ok(field(&receiver.self_token.into(), None, rest)),
-            None => Err(Error::new(
-                span,
-                format!("this function has no `self`\nhelp: {}", role.fix()),
-            )),
-        };
-    }
-    let Some(message) = shape.parameters.first() else {
-        let problem = format!(
-            "there is no message to take `{written}` from\nhelp: add it after the `Tx` parameter, as in `event: &Event`"
-        );
-        return Err(Error::new(span, problem));
-    };
-    // A handler that takes a bare id first has its message spread over its parameters.
-    let whole = whole_binding(&message.pat);
-    let is_bare_id = is_scalar(unwrapped(&message.ty))
-        || earlier
-            .iter()
-            .any(|field| field.segments.is_empty() && Some(&field.root) == whole);
-    let candidates = if rest.is_empty() && !is_bare_id {
-        &shape.parameters[..1]
-    } else {
-        &shape.parameters
-    };
-    for parameter in candidates.iter().filter(|_| !first.is_call) {
-        let is_named =
-            |root: &Ident| root.unraw() == first.name() || plain_name(root) == first.name();
-        let mut variables = bindings(&parameter.pat)
-            .into_iter()
-            .map(|binding| &binding.ident);
-        if let Some(root) = variables.find(|root| is_named(root)) {
-            return Ok(field(root, Some(parameter), rest));
-        }
-    }
-    let problem = match whole {
-        Some(root) if first.is_call || !is_scalar(unwrapped(&message.ty)) => {
-            return Ok(field(root, Some(message), segments));
-        }
-        Some(root) => format!(
-            "the message is the first parameter after `Tx`, and `{root}` has no field `{written}`\n\
-             help: put the message first; only if `{root}` is itself what was meant, write `{option} = \"{root}\"`"
-        ),
-        None => format!(
-            "the message's pattern does not bind `{}`\nhelp: bind it there, or take the message whole",
-            first.name()
-        ),
-    };
-    Err(Error::new(span, problem))
-}
-
-/// The variable that holds the whole message: `event` in `event`, `&event` and `Json(event)`.
-fn whole_binding(pattern: &Pat) -> Option<&Ident> {
-    match pattern {
-        Pat::Ident(binding) => Some(&binding.ident),
-        Pat::Reference(reference) => whole_binding(&reference.pat),
-        Pat::TupleStruct(wrapper) if wrapper.elems.len() == 1 => whole_binding(&wrapper.elems[0]),
-        _ => None,
-    }
-}
-
-/// A variable's name without the underscore that marks it as unused by the body.
-fn plain_name(variable: &Ident) -> String {
-    variable
-        .unraw()
-        .to_string()
-        .trim_start_matches('_')
-        .to_owned()
 }

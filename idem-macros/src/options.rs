@@ -11,7 +11,7 @@ use syn::{Error, Expr, Ident, Lit, LitBool, LitStr, Result, Token};
 use crate::path::{self, Role};
 
 /// Every option that takes a string, with a value to show in messages.
-const OPTIONS: [(&str, &str); 11] = [
+const OPTIONS: [(&str, &str); 12] = [
     ("key", "event_id"),
     ("strategy", "dedup_table"),
     ("name", "billing.charge"),
@@ -21,6 +21,7 @@ const OPTIONS: [(&str, &str); 11] = [
     ("stream", "orders"),
     ("retention", "35d"),
     ("outbound_window", "24h"),
+    ("acknowledge", "what the error at start-up gives"),
     ("assume_stable", "why the key is an id"),
     ("assume_safe", "why the body is safe to repeat"),
 ];

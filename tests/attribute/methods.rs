@@ -195,3 +195,31 @@ async fn the_impl_may_be_generic_if_the_message_is_not() {
         Duplicate
     );
 }
+
+#[tokio::test]
+async fn a_default_method_serves_one_implementor() {
+    // With `Sized`, rustc cannot tell this from an `impl`.
+    trait Sink: Sized {
+        const LABEL: &str;
+
+        #[idempotent(key = "id", strategy = "dedup_table", name = "sink.write")]
+        async fn write(tx: &mut Tx<Sqlite>, id: &str) -> sqlx::Result<()> {
+            record(tx, Self::LABEL).await
+        }
+    }
+    impl Sink for Ledger {
+        const LABEL: &str = "ledger";
+    }
+    impl Sink for Command {
+        const LABEL: &str = "command";
+    }
+
+    let (db, store) = open().await;
+    assert_eq!(Ledger::write(&store, "a").await.unwrap(), Applied(()));
+    let refusal = Command::write(&store, "a").await.unwrap_err().to_string();
+    assert!(
+        refusal.contains("Ledger` and `attribute::methods::Command`"),
+        "{refusal}"
+    );
+    assert_eq!(db.effects().await, ["ledger"]);
+}

@@ -31,7 +31,7 @@ database_tests!(mysql: found_rows_changes_nothing);
 database_tests!(sqlite: handlers_that_read_then_write_all_apply);
 
 /// A store for each isolation level that the database has.
-async fn stores<DB: TestBackend>(db: &TestDb<DB>, connections: u32) -> Vec<Store<DB>> {
+pub async fn stores<DB: TestBackend>(db: &TestDb<DB>, connections: u32) -> Vec<Store<DB>> {
     let levels = [
         "READ UNCOMMITTED",
         "READ COMMITTED",

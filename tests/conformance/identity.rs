@@ -15,6 +15,8 @@ database_tests!(
     keys_that_look_alike_are_distinct,
     parts_do_not_run_together,
     absent_and_blank_keys_are_refused,
+    placeholders_are_refused_alone_grouped_and_nested,
+    zero_is_an_id_among_other_parts_or_if_assumed,
     scopes_have_separate_claims,
     verify_tells_a_reused_key_from_a_duplicate,
     a_reshaped_or_redriven_message_is_a_duplicate,
@@ -152,6 +154,99 @@ async fn absent_and_blank_keys_are_refused<DB: TestBackend>(db: &TestDb<DB>) {
         assert!(assert_fails(typed(&store, &nil).await, ErrorKind::InvalidKey).contains("uuid"));
     }
     assert_eq!(db.effects().await, [""; 0]);
+}
+
+#[idempotent(key = "id", strategy = "dedup_table")]
+async fn plain<DB: TestBackend>(tx: &mut Tx<DB>, id: &str) -> Result<()> {
+    Ok(record(&mut *tx, id).await?)
+}
+
+#[idempotent(
+    key = "id",
+    strategy = "versioned",
+    entity = "sku",
+    version = "version"
+)]
+async fn stock<DB: TestBackend>(_tx: &mut Tx<DB>, id: &str, sku: &str, version: u8) -> Result<()> {
+    Ok(())
+}
+
+/// Returns how `id` fares as a nested call's key, in a step, and as an outbound key.
+#[idempotent(key = "outer", strategy = "natural")]
+async fn passing_on<DB: TestBackend>(
+    tx: &mut Tx<DB>,
+    outer: u8,
+    id: &str,
+) -> Result<[Result<()>; 3]> {
+    Ok([
+        plain(&mut *tx, id).await.map(drop),
+        tx.outbound_key((id, 0)).map(drop).map_err(Into::into),
+        tx.outbound_key_as("charge", id)
+            .map(drop)
+            .map_err(Into::into),
+    ])
+}
+
+async fn placeholders_are_refused_alone_grouped_and_nested<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store().await;
+    let unset = [
+        "0",
+        "000000000000000000000000",
+        "undefined",
+        "null",
+        " NULL ",
+        "none",
+        "N/A",
+        "[object Object]",
+    ];
+    for id in unset {
+        assert!(
+            assert_fails(plain(&store, id).await, ErrorKind::InvalidKey).contains("assume_stable")
+        );
+        assert_fails(stock(&store, "a", id, 0).await, ErrorKind::InvalidKey);
+        assert_fails(plain(&store.scoped(id), "a").await, ErrorKind::InvalidKey);
+        for refusal in passing_on(&store, 1, id).await.unwrap().applied().unwrap() {
+            assert_fails(refusal, ErrorKind::InvalidKey);
+        }
+    }
+    for (source, id) in [("0", "0"), ("shop", "undefined"), ("null", "1")] {
+        let event = CloudEvent {
+            source: Some(source),
+            id,
+        };
+        assert_fails(receive(&store, &event).await, ErrorKind::InvalidKey);
+    }
+    let grouped = store.batch(["0", "a", "0"], plain).await;
+    assert!(
+        matches!(grouped[..], [Err(_), Ok(APPLIED), Err(_)]),
+        "{grouped:?}"
+    );
+    assert_eq!(db.effects().await, ["a"]);
+}
+
+#[idempotent(
+    key = "number",
+    strategy = "dedup_table",
+    assume_stable = "blocks are numbered from 0"
+)]
+async fn block<DB: TestBackend>(_tx: &mut Tx<DB>, number: u64) -> Result<()> {
+    Ok(())
+}
+
+async fn zero_is_an_id_among_other_parts_or_if_assumed<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store().await;
+    for outcome in [APPLIED, DUPLICATE] {
+        assert_eq!(block(&store, 0).await.unwrap(), outcome);
+        assert_eq!(block(&store.scoped("0"), 0).await.unwrap(), outcome);
+        assert_eq!(stock(&store, "a", "10", 0).await.unwrap(), outcome);
+        for (source, id) in [("shop", "0"), ("unknown", "1")] {
+            let event = CloudEvent {
+                source: Some(source),
+                id,
+            };
+            assert_eq!(receive(&store, &event).await.unwrap(), outcome);
+        }
+    }
 }
 
 async fn scopes_have_separate_claims<DB: TestBackend>(db: &TestDb<DB>) {

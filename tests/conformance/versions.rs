@@ -3,12 +3,13 @@
 use std::cmp::Ordering;
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use idem_runtime::{ErrorKind, Outcome, Store, Tx, idempotent};
 use idem_support::database::TestDb;
 use idem_support::database_tests;
 use idem_support::sql::{Dialect, TestBackend, run};
 
+use crate::contention::stores;
 use crate::harness::{APPLIED, DUPLICATE, Handled, STALE, assert_fails};
 
 database_tests!(
@@ -20,6 +21,10 @@ database_tests!(
     handlers_of_different_streams_keep_their_own_versions,
     a_failed_body_does_not_advance_the_version,
     composite_versions_compare_by_value,
+    one_event_goes_to_one_handler_of_a_stream,
+    verify_tells_a_second_change_from_a_copy,
+    verify_judges_only_what_it_has_seen,
+    of_two_racing_changes_with_one_version_one_is_refused,
 );
 
 struct Change {
@@ -261,4 +266,138 @@ async fn composite_versions_compare_by_value<DB: TestBackend>(db: &TestDb<DB>) {
         row: None,
     };
     assert_fails(replicate(&store, &unversioned).await, ErrorKind::InvalidKey);
+}
+
+async fn one_event_goes_to_one_handler_of_a_stream<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = orders(db).await;
+    assert_eq!(send(&store, 1, 5).await.unwrap(), APPLIED);
+    let refusal = assert_fails(delete(&store, &change(1, 5)).await, ErrorKind::KeyConflict);
+    assert!(
+        refusal.contains("versions::update` already applied it"),
+        "{refusal}"
+    );
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Row {
+    id: u32,
+    version: u8,
+    balance: u8,
+}
+
+fn row(id: u32, version: u8, balance: u8) -> Row {
+    Row {
+        id,
+        version,
+        balance,
+    }
+}
+
+#[idempotent(
+    key = "id",
+    strategy = "versioned",
+    entity = "id",
+    verify = "balance",
+    stream = "rows"
+)]
+async fn mirror<DB: TestBackend>(_tx: &mut Tx<DB>, row: Row) -> Result<()> {
+    anyhow::ensure!(row.balance != FAILING, "the body fails");
+    Ok(())
+}
+
+const FAILING: u8 = 3;
+
+#[idempotent(key = "id", strategy = "natural")]
+async fn relay<DB: TestBackend>(tx: &mut Tx<DB>, row: Row) -> Result<Handled> {
+    Ok(mirror(&mut *tx, row).await)
+}
+
+async fn verify_tells_a_second_change_from_a_copy<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store().await;
+    let mut random = fastrand::Rng::with_seed(3);
+    let rows = (0..120).map(|step| {
+        row(
+            random.u32(1..4),
+            step / 24 + random.u8(..2),
+            random.u8(..=FAILING),
+        )
+    });
+    let rows: Vec<_> = rows.collect();
+    let mut newest = [None; 4];
+    let expected = rows.iter().map(|row| {
+        let held: &mut Option<Row> = &mut newest[row.id as usize];
+        match Some(row.version).cmp(&held.map(|held| held.version)) {
+            Ordering::Equal if held.unwrap().balance != row.balance => {
+                Err(Some(ErrorKind::KeyConflict))
+            }
+            Ordering::Greater if row.balance == FAILING => Err(None),
+            order => {
+                *held = if order.is_gt() { Some(*row) } else { *held };
+                Ok(outcome_of(order))
+            }
+        }
+    });
+    let expected: Vec<_> = expected.collect();
+    assert!(
+        expected.contains(&Err(Some(ErrorKind::KeyConflict))) && expected.contains(&Ok(DUPLICATE))
+    );
+
+    let (mut alone, mut nested) = (Vec::new(), Vec::new());
+    for &row in &rows {
+        alone.push(mirror(&store.scoped("alone"), row).await);
+        nested.push(
+            relay(&store.scoped("nested"), row)
+                .await
+                .unwrap()
+                .applied()
+                .unwrap(),
+        );
+    }
+    for results in [alone, nested, store.batch(rows, mirror).await] {
+        let kinds = results
+            .into_iter()
+            .map(|result| result.map_err(|error| ErrorKind::of(&*error)));
+        assert_eq!(kinds.collect::<Vec<_>>(), expected);
+    }
+}
+
+async fn verify_judges_only_what_it_has_seen<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store().await;
+    assert_eq!(mirror(&store, row(1, 1, 1)).await.unwrap(), APPLIED);
+    // A release without `verify`, or on format 1, applies the next version and leaves the fingerprint.
+    db.run("CREATE TABLE saved AS SELECT * FROM idem_fingerprints")
+        .await;
+    assert_eq!(mirror(&store, row(1, 2, 2)).await.unwrap(), APPLIED);
+    db.run("DELETE FROM idem_fingerprints; INSERT INTO idem_fingerprints SELECT * FROM saved")
+        .await;
+    assert_eq!(mirror(&store, row(1, 2, 2)).await.unwrap(), DUPLICATE);
+
+    store
+        .stream("rows")
+        .await
+        .unwrap()
+        .reset(drop)
+        .await
+        .unwrap();
+    assert_eq!(db.int("SELECT count(*) FROM idem_fingerprints").await, 0);
+}
+
+async fn of_two_racing_changes_with_one_version_one_is_refused<DB: TestBackend>(db: &TestDb<DB>) {
+    let at_each_level = (1..).zip(stores(db, 4).await);
+    for (id, store, version) in
+        at_each_level.flat_map(|(id, store)| [1, 2, 3].map(|version| (id, store.clone(), version)))
+    {
+        let race = [1, 2, 1, 2].map(|balance| mirror(&store, row(id, version, balance)));
+        let results = join_all(race).await;
+        let kinds = results
+            .into_iter()
+            .map(|result| format!("{:?}", result.map_err(|error| ErrorKind::of(&*error))));
+        let mut kinds: Vec<_> = kinds.collect();
+        kinds.sort();
+        let conflict = "Err(Some(KeyConflict))";
+        assert_eq!(
+            kinds,
+            [conflict, conflict, "Ok(Applied(()))", "Ok(Duplicate)"]
+        );
+    }
 }

@@ -36,6 +36,7 @@ partitioned_tests!(
     maintenance_may_be_killed_anywhere,
     a_killed_detach_is_finished_and_stalls_no_claim,
     a_table_rewritten_while_claims_are_carried_loses_none,
+    a_claim_forgotten_while_it_is_carried_is_gone,
     a_role_without_ddl_rights_claims_but_cannot_roll_over,
 );
 
@@ -201,6 +202,45 @@ async fn a_table_rewritten_while_claims_are_carried_loses_none(
     });
     assert_eq!(prune.await.unwrap().partitions_dropped, 1);
     assert_eq!(db.int("SELECT count(*) FROM idem_claims_0").await, 1801);
+}
+
+async fn a_claim_forgotten_while_it_is_carried_is_gone(
+    db: &TestDb<Postgres>,
+    store: Store<Postgres>,
+) {
+    expire_first_partition(db, &store).await;
+    // Holds the copy up after its statement has read the claim.
+    db.run(
+        "CREATE TABLE gate ();
+         CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             WHILE NOT EXISTS (SELECT FROM gate) LOOP PERFORM pg_sleep(0.01); END LOOP;
+             RETURN NEW;
+         END $$;
+         CREATE TRIGGER pause BEFORE INSERT ON idem_claims_0 FOR EACH ROW EXECUTE FUNCTION pause()",
+    )
+    .await;
+    let waits_for = async |event| {
+        let waiting = format!(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = '{event}'"
+        );
+        db.int(&waiting).await > 0
+    };
+    let forget = async {
+        until("the copy", async || waits_for("PgSleep").await).await;
+        let forget = tokio::spawn({
+            let store = store.clone();
+            async move { store.handler("forever").await?.forget(&["kept"]).await }
+        });
+        until("its turn", async || {
+            forget.is_finished() || waits_for("advisory").await
+        })
+        .await;
+        db.run("INSERT INTO gate DEFAULT VALUES").await;
+        forget.await.unwrap()
+    };
+    let (pruned, forgotten) = tokio::join!(store.prune(), forget);
+    assert!(pruned.is_ok() && forgotten.unwrap());
+    Keeps::Forever.expect(&store, "kept", APPLIED).await;
 }
 
 async fn a_role_without_ddl_rights_claims_but_cannot_roll_over(

@@ -283,7 +283,7 @@ async fn versions_and_dead_letters_stay<DB: TestBackend>(db: &TestDb<DB>) {
     db.run(
         "INSERT INTO idem_dead_letters (id, consumer, topic, origin, headers, error, attempts, parked_at)
          SELECT entity, 'projects', '', '', version, '', 1, 0 FROM idem_versions;
-         UPDATE idem_handlers SET retention_secs = -1",
+         UPDATE idem_handlers SET retention_secs = -1; DELETE FROM idem_retentions",
     )
     .await;
 

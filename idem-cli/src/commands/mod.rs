@@ -6,6 +6,7 @@ mod dead;
 mod import;
 mod prune;
 mod reset;
+mod retention;
 mod size;
 mod status;
 
@@ -101,6 +102,7 @@ async fn on_store<DB: Backend>(
         StoreCommand::Status { exact } => status::run(store, exact).await,
         StoreCommand::Lookup(lookup) => claims::lookup(store, &lookup).await,
         StoreCommand::Prune { dry_run } => prune::run(store, dry_run).await,
+        StoreCommand::Retention(arguments) => retention::run(store, &arguments, console).await,
         StoreCommand::Forget(messages) => claims::forget(store, &messages, console).await,
         StoreCommand::Reset(reset) => reset::run(store, &reset, console).await,
         StoreCommand::Attempts { limit } => attempts::list(store, limit).await,

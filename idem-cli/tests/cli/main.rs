@@ -8,5 +8,6 @@ mod dead;
 mod files;
 mod late;
 mod migrating;
+mod retention;
 mod setup;
 mod status;

@@ -1,6 +1,8 @@
 //! Looks for mistakes in a handler whose options and signature make sense.
 
 mod body;
+mod entity;
+mod implementor;
 mod names;
 #[cfg(feature = "sql-checks")]
 mod sql;
@@ -9,8 +11,9 @@ mod writes;
 
 use proc_macro2::Group;
 use quote::ToTokens;
-use syn::{Error, Ident, Result};
+use syn::{Error, Ident, Result, Signature};
 
+pub use self::implementor::Implementor;
 use crate::model::Handler;
 use crate::signature::Shape;
 use crate::syntax::{all_of, find_ident};
@@ -19,22 +22,35 @@ use crate::syntax::{all_of, find_ident};
 pub struct Checked {
     pub handler: Handler,
     pub calls_out: bool,
+    pub implementor: Implementor,
+    /// For `versioned`: what start-up needs to see that two handlers write one thing.
+    pub entity_name: Option<String>,
+    pub tables: Vec<(String, bool)>,
 }
 
-pub fn run(handler: Handler, shape: &Shape, body: &Group) -> Result<Checked> {
+pub fn run(handler: Handler, sig: &Signature, shape: &Shape, body: &Group) -> Result<Checked> {
+    let seen = body::check(shape, body);
     let mut errors = Vec::new();
     if !handler.assume_stable {
         errors.extend(names::check(&handler.fields));
+        errors.extend(entity::check(&handler).filter(|_| errors.is_empty()));
     }
     if !handler.assume_safe {
-        let seen = body::check(shape, body);
         errors.extend(seen.errors);
         #[cfg(feature = "sql-checks")]
         errors.extend(sql::check(handler.strategy, shape, &seen.sql));
     }
     all_of(errors)?;
-    let calls_out = calls_out(&handler, shape, body)?;
-    Ok(Checked { handler, calls_out })
+    Ok(Checked {
+        calls_out: calls_out(&handler, shape, body)?,
+        implementor: Implementor::of(&handler, sig, body),
+        entity_name: entity::specific_name(&handler),
+        #[cfg(feature = "sql-checks")]
+        tables: sql::written(handler.strategy, shape, &seen.sql),
+        #[cfg(not(feature = "sql-checks"))]
+        tables: Vec::new(),
+        handler,
+    })
 }
 
 /// Whether the handler says that it calls out, or plainly does. The mark is stored for good, so a

@@ -2,7 +2,7 @@
 
 use syn::{Error, Member};
 
-use crate::model::Field;
+use crate::field::Field;
 use crate::path::Role;
 use crate::words::Words;
 

@@ -1,96 +1,61 @@
-//! The handler's registration, and the reading of its key from a message.
+//! The reading of a message's fields into a `Call`.
 //!
 //! `__idem` is the runtime's hidden module, which the function imports.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
-use syn::ext::IdentExt;
+use quote::{ToTokens, quote_spanned};
 use syn::visit_mut::VisitMut;
 use syn::{Ident, Lifetime, Signature, Type};
 
-use crate::checks::Checked;
-use crate::model::{Field, Strategy};
-use crate::path::{self, Role};
+use super::description::description;
+use crate::checks::{Checked, Implementor};
+use crate::field::Field;
+use crate::path::Role;
 use crate::signature::{Shape, is_scalar, unwrapped};
 use crate::syntax::{find_ident, generated_at, last_segment};
 
 /// An expression that registers the handler and builds the `Call` for one message.
 pub fn call(checked: &Checked, sig: &Signature, shape: &Shape) -> TokenStream {
-    let Checked { handler, calls_out } = checked;
-    let function = sig.ident.unraw().to_string();
-    let default_named = handler.name.is_none();
-    let name = handler.name.as_ref().map_or_else(
-        || quote!(::core::concat!(::core::module_path!(), "::", #function)),
-        ToTokens::to_token_stream,
-    );
+    let handler = &checked.handler;
     let message = shape
         .parameters
         .first()
         .map(|message| unwrapped(&message.ty));
-    let message_type = match message {
-        Some(ty) => last_segment(ty).map_or_else(
-            || ty.to_token_stream().to_string(),
-            |last| last.ident.to_string(),
-        ),
-        None => "Self".to_owned(),
-    };
+    let description = description(checked, sig, message);
     let not_generic = message.and_then(|message| not_generic(message, &handler.fields));
-    let keys = handler
-        .fields
-        .iter()
-        .filter(|field| field.role == Role::Key);
-    let key_paths = keys.map(key_path).collect::<Vec<_>>().join(", ");
-    let strategy = match handler.strategy {
-        Strategy::DedupTable => quote!(DedupTable),
-        Strategy::Versioned => quote!(Versioned),
-        Strategy::Natural => quote!(Natural),
-    };
-    let (stream, retention_secs) = (
-        optional(handler.stream.as_ref()),
-        optional(handler.retention_secs),
-    );
-    let outbound_window_secs = handler.outbound_window_secs;
+    let method_of = method_of(checked.implementor, sig);
     let parts = handler
         .fields
         .iter()
         .map(|field| part(field, handler.assume_stable));
     quote_spanned! {Span::mixed_site()=>
         __idem::Call::new({
-            static HANDLER: __idem::Handler = __idem::Handler {
-                name: #name,
-                default_named: #default_named,
-                module: ::core::module_path!(),
-                function: #function,
-                message_type: #message_type,
-                key_paths: #key_paths,
-                strategy: __idem::Strategy::#strategy,
-                stream: #stream,
-                retention_secs: #retention_secs,
-                outbound_window_secs: #outbound_window_secs,
-                calls_out: #calls_out,
-            };
+            static HANDLER: __idem::Handler = #description;
             __idem::inventory::submit!(__idem::Registration(&HANDLER));
             #not_generic
             &HANDLER
         })
+        #method_of
         #(#parts)*
     }
 }
 
-/// A key's path without the parameter's name, which a refactoring may change.
-fn key_path(field: &Field) -> String {
-    if field.segments.is_empty() {
-        "_".to_owned()
-    } else {
-        path::dotted(&field.segments)
-    }
-}
-
-fn optional(value: Option<impl ToTokens>) -> TokenStream {
-    value.map_or_else(
-        || quote!(__idem::None),
-        |value| quote!(__idem::Some(#value)),
-    )
+/// Keeps a trait's default method from serving two implementors under one name. Only in a trait is
+/// `Self` not known to be sized, so rustc refuses the usual case, and the runtime the rest.
+fn method_of(implementor: Implementor, sig: &Signature) -> Option<TokenStream> {
+    let span = generated_at(sig.ident.span());
+    let not_in_a_trait = match implementor {
+        Implementor::Unseen => return None,
+        Implementor::Unused => None,
+        Implementor::Used => Some(quote_spanned!(span=> __idem::fields::one_type::<Self>();)),
+    };
+    Some(quote_spanned! {span=>
+        .method_of::<Self>({
+            static IMPLEMENTOR: __idem::fields::Implementor = __idem::fields::Implementor::new();
+            #not_in_a_trait
+            &IMPLEMENTOR
+        })
+    })
 }
 
 /// Names the message's type in an item of its own, where rustc refuses the generic parameters of an

@@ -1,6 +1,7 @@
 //! Writes the handler: its final signature, and its body between a few calls into the runtime.
 
 mod call;
+mod description;
 mod signature;
 
 use proc_macro2::{Delimiter, Group, Span, TokenStream};

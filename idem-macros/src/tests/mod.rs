@@ -2,6 +2,7 @@
 //! The full messages, as rustc prints them, are pinned by the UI tests at the workspace's root.
 
 mod body;
+mod description;
 mod keys;
 mod never_panics;
 #[cfg(feature = "sql-checks")]

@@ -15,6 +15,7 @@ const OPTIONS: &[&str] = &[
     "stream",
     "retention",
     "outbound_window",
+    "acknowledge",
     "calls_out",
     "assume_stable",
     "assume_safe",

@@ -11,7 +11,7 @@ use super::{Verdict, Work};
 use crate::db::{Connection, Purpose, retry};
 use crate::identity::{Advance, Claim, Digest, Guard};
 use crate::store::Message;
-use crate::tables::{claims, locks, versions};
+use crate::tables::{claims, fingerprints, locks, versions};
 use crate::{Backend, Error, ErrorKind, Result, Store};
 
 /// How long past its wait a guard is given up without the database's word: the network may be gone,
@@ -113,6 +113,10 @@ pub(super) async fn judge<DB: Backend>(
         known
             .versions
             .extend(versions::advance(connection, &advances, wait).await?);
+        let repeated = known.entities_to_verify(messages.iter().map(|message| &message.guard));
+        known
+            .fingerprints
+            .extend(fingerprints::load(connection, &repeated).await?);
     }
     if !locked.is_empty() {
         locks::take(connection, &Vec::from_iter(locked), wait).await?;
@@ -123,6 +127,7 @@ pub(super) async fn judge<DB: Backend>(
         .collect();
     if verdicts.iter().any(Verdict::runs) {
         connection.begin().await?;
+        fingerprints::save(connection, &known.new_fingerprints()).await?;
     }
     Ok(verdicts)
 }

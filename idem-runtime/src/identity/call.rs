@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::implementor::Implementor;
 use super::{
     Advance, Claim, Fingerprint, Guard, Handler, Identity, InvalidKey, Scope, Strategy, Version,
-    VersionPart, digest,
+    VersionPart, digest, refuse_placeholder,
 };
 
 /// The fields that the attribute read from one message.
@@ -16,8 +17,8 @@ pub struct Call {
     entity: Vec<String>,
     version: Version,
     verify: Vec<(&'static str, Option<String>)>,
-    /// The path of the first field that had no usable value.
-    unusable: Option<&'static str>,
+    /// The first reason found why the message has no identity.
+    fault: Option<InvalidKey>,
 }
 
 impl Call {
@@ -29,8 +30,20 @@ impl Call {
             entity: Vec::new(),
             version: Version::default(),
             verify: Vec::new(),
-            unusable: None,
+            fault: None,
         }
+    }
+
+    /// Says that the handler is a method of `T`.
+    pub fn method_of<T: ?Sized>(mut self, implementor: &Implementor) -> Self {
+        self.fault = implementor.rivals::<T>().map(|[first, second]| {
+            InvalidKey(format!(
+                "`{}` is a method of both `{first}` and `{second}`, so each would skip the messages that the other \
+                 handled; annotate each implementation, under a `name` of its own",
+                self.handler.name
+            ))
+        });
+        self
     }
 
     /// Adds the next part of the key.
@@ -62,39 +75,38 @@ impl Call {
 
     fn require<T>(&mut self, path: &'static str, value: Option<T>) -> Option<T> {
         if value.is_none() {
-            self.unusable.get_or_insert(path);
+            self.fault.get_or_insert(InvalidKey(format!(
+                "`{}` got a message whose `{path}` is absent, blank or the nil UUID, so it cannot be \
+                 told from other messages; have the producer set that field",
+                self.handler.name
+            )));
         }
         value
     }
 
     pub(crate) fn identify(mut self, scope: &Arc<Scope>) -> Result<Identity, InvalidKey> {
         let handler = self.handler;
-        if let Some(path) = self.unusable {
-            let message = format!(
-                "`{}` got a message whose `{path}` is absent, blank or the nil UUID, so it cannot be \
-                 told from other messages; have the producer set that field",
-                handler.name
-            );
-            return Err(InvalidKey(message));
-        }
+        self.fault.map_or(Ok(()), Err)?;
+        refuse_placeholder(handler, "key", &self.key)?;
+        refuse_placeholder(handler, "entity", &self.entity)?;
+        refuse_placeholder(handler, "scope", scope.names())?;
+        // Reordering the list in the attribute must not change what is compared.
+        self.verify.sort_unstable();
+        let fingerprint = (!self.verify.is_empty()).then(|| Fingerprint::of(&self.verify));
         let digest = digest::claim(scope, handler.name, &self.key);
         let guard = match handler.strategy {
-            Strategy::DedupTable => {
-                // Reordering the list in the attribute must not change what is compared.
-                self.verify.sort_unstable();
-                let fingerprint = (!self.verify.is_empty()).then(|| Fingerprint::of(&self.verify));
-                Guard::Claim(Claim {
-                    digest,
-                    handler: digest::handler_id(handler.name),
-                    fingerprint,
-                })
-            }
+            Strategy::DedupTable => Guard::Claim(Claim {
+                digest,
+                handler: digest::handler_id(handler.name),
+                fingerprint,
+            }),
             Strategy::Versioned => Guard::Advance(Advance {
                 entity: digest::entity(scope, handler.stream(), &self.entity),
                 stream: digest::stream_id(handler.stream()),
                 scope: scope.id(),
                 version: self.version.sortable(),
                 claim: digest,
+                fingerprint,
             }),
             Strategy::Natural => Guard::None,
         };

@@ -9,6 +9,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::ops::Deref;
 
+pub use super::implementor::{Implementor, one_type};
 use super::stable_key::VersionField;
 use super::{StableKey, VersionPart};
 

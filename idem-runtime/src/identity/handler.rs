@@ -39,18 +39,32 @@ pub struct Handler {
     pub function: &'static str,
     /// The last path segment of the message's type.
     pub message_type: &'static str,
-    /// The key's paths, without the parameter's name.
+    /// The key's paths as format 1 stores them, without any parameter's name.
     pub key_paths: &'static str,
+    /// The key's paths as written, less any name of the message before them.
+    pub key: &'static str,
+    /// Likewise the entity's, if it has one.
+    pub entity: &'static str,
+    /// Likewise the version's.
+    pub version: &'static str,
     /// The guard.
     pub strategy: Strategy,
     /// The stream, if one was given.
     pub stream: Option<&'static str>,
+    /// The entity's field, if its name says what kind of thing that is.
+    pub entity_name: Option<&'static str>,
+    /// The tables that a `versioned` body visibly writes, each with whether it changes existing rows.
+    pub tables: &'static [(&'static str, bool)],
     /// How long a claim is kept at least; `None` is forever.
     pub retention_secs: Option<u64>,
     /// How long providers remember an outbound key.
     pub outbound_window_secs: u64,
     /// Whether the body visibly makes outbound calls.
     pub calls_out: bool,
+    /// The changes to its identity that start-up is to accept.
+    pub acknowledge: &'static str,
+    /// Whether its ids are taken as they are, even if they look unset.
+    pub assume_stable: bool,
 }
 
 impl Handler {

@@ -37,6 +37,7 @@ pub(crate) struct Advance {
     pub(crate) version: Vec<u8>,
     /// The message that carries this version.
     pub(crate) claim: Digest,
+    pub(crate) fingerprint: Option<Fingerprint>,
 }
 
 impl Guard {

@@ -4,7 +4,9 @@ mod call;
 pub(crate) mod digest;
 pub mod fields;
 mod handler;
+mod implementor;
 mod message;
+mod placeholder;
 mod stable_key;
 mod version;
 
@@ -14,6 +16,7 @@ pub(crate) use self::digest::{Digest, Fingerprint, InvalidKey, Scope};
 pub(crate) use self::handler::linked_handlers;
 pub use self::handler::{Handler, Registration, Strategy};
 pub(crate) use self::message::{Advance, Claim, Guard, Identity, Quoted};
+pub(crate) use self::placeholder::refuse_placeholder;
 pub use self::stable_key::StableKey;
 pub(crate) use self::version::Version;
 pub use self::version::VersionPart;

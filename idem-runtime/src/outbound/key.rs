@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Step;
 use crate::flow::Use;
-use crate::identity::{Quoted, digest, usable};
+use crate::identity::{Quoted, digest, refuse_placeholder, usable};
 use crate::{Ambient, Backend, Error, ErrorKind, Result, StableKey, Tx};
 
 /// The idempotency key of one outbound call. See [`Tx::outbound_key`](crate::Tx::outbound_key).
@@ -121,6 +121,8 @@ pub(super) fn take(
         );
         return Err(Error::new(ErrorKind::InvalidKey, message));
     };
+    refuse_placeholder(message.handler, "outbound step", &step)?;
+    refuse_placeholder(message.handler, "outbound key", given.as_slice())?;
     let key = OutboundKey(digest::outbound(message.digest, &message.version, &step).to_string());
     let sent = given.unwrap_or_else(|| key.clone());
     if ambient.attempt().take(&key.0, &sent.0, purpose, message)? {

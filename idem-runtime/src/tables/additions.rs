@@ -35,6 +35,8 @@ macro_rules! addition {
 pub(crate) const ALL: &[Addition] = &[
     // `idem_locks`, `idem_callers`, and guards that keep to their schema.
     addition!("guards", required: true),
+    // `idem_identities`, `idem_retentions` and `idem_fingerprints`.
+    addition!("identity", required: true),
 ];
 
 pub(crate) const CREATE: &str =

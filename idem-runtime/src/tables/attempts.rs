@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use uuid::Uuid;
 
-use super::handlers::outlived;
+use super::retentions::outlived;
 use super::sweep::Selection;
 use crate::db::{Db, Reply, Row, Sql};
 use crate::identity::{Guard, Identity, Version};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::handlers::outlived;
+use super::retentions::{self, outlived};
 use super::sample::Sample;
 use super::schema::Layout;
 use super::sweep::Selection;
@@ -134,9 +134,8 @@ pub(crate) async fn claimed_at<DB: Backend>(
     Ok(db.read(select).await?.row()?.optional(0)?.map(time))
 }
 
-pub(crate) async fn delete<DB: Backend>(db: &Db<DB>, digest: Digest) -> Result<bool> {
-    let delete = Sql::new("DELETE FROM idem_claims WHERE digest = ?").bind(digest);
-    Ok(db.write(&[delete]).await?.affected > 0)
+pub(crate) fn delete(digest: Digest) -> Sql {
+    Sql::new("DELETE FROM idem_claims WHERE digest = ?").bind(digest)
 }
 
 /// One handler's claims in one sample, scaled to the share of the table that it stands for.
@@ -160,9 +159,10 @@ pub(crate) async fn count<DB: Backend>(
     let count = format!(
         "SELECT h.name, count({distinct} c.digest), min(c.claimed_at), count({distinct} CASE \
          WHEN (SELECT {}) - c.claimed_at - h.retention_secs > 0 {grace} THEN c.digest END) \
-         FROM idem_claims c JOIN idem_handlers h ON h.id = c.handler \
+         FROM idem_claims c JOIN {} h ON h.id = c.handler \
          WHERE c.digest BETWEEN ? AND ? GROUP BY h.id, h.name",
-        clock::<DB>()
+        clock::<DB>(),
+        retentions::of_handlers()
     );
     db.read(sample.bind(&count)).await?.map(|row| {
         Ok(Count {

@@ -1,25 +1,29 @@
 //! `idem_handlers`: one row for each handler name that the database has seen.
 
+use std::time::Duration;
+
+use super::identities::LAST_STREAM;
+use super::retentions::FOREVER;
 use crate::db::{Db, Row, Sql};
 use crate::identity::Handler;
 use crate::{Backend, Result};
 
-/// A row of `idem_handlers`.
+/// A row of `idem_handlers`, with what later tables add to it.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Stored {
     pub(crate) id: i64,
     pub(crate) name: String,
     pub(crate) strategy: String,
+    /// The last one accepted. The column keeps the first, or a program on format 1 would not start again.
     pub(crate) stream: String,
-    pub(crate) retention_secs: Option<i64>,
+    /// In seconds: what this table says, and what `idem_retentions` does.
+    retentions: [i64; 2],
     pub(crate) calls_out: bool,
     pub(crate) crate_name: String,
     pub(crate) function: String,
     pub(crate) message_type: String,
     pub(crate) key_paths: String,
 }
-
-const COLUMNS: &str = "id, name, strategy, stream, retention_secs, calls_out, crate_name, function_name, message_type, key_paths";
 
 impl Stored {
     fn read<DB: Backend>(row: &Row<DB>) -> Result<Self> {
@@ -28,23 +32,30 @@ impl Stored {
             name: row.get(1)?,
             strategy: row.get(2)?,
             stream: row.get(3)?,
-            retention_secs: row.optional(4)?,
-            calls_out: row.get::<i64>(5)? != 0,
-            crate_name: row.get(6)?,
-            function: row.get(7)?,
-            message_type: row.get(8)?,
-            key_paths: row.get(9)?,
+            retentions: [
+                row.optional(4)?.unwrap_or(FOREVER),
+                row.optional(5)?.unwrap_or(0),
+            ],
+            calls_out: row.get::<i64>(6)? != 0,
+            crate_name: row.get(7)?,
+            function: row.get(8)?,
+            message_type: row.get(9)?,
+            key_paths: row.get(10)?,
         })
     }
 
-    pub(crate) fn of(handler: &Handler, stored: Option<&Self>) -> Self {
+    /// What is stored once `handler` has started, which never lowers a retention.
+    pub(crate) fn of(handler: &Handler, before: Option<&Self>) -> Self {
+        let wanted = handler.retention_secs.map_or(FOREVER, u64::cast_signed);
         Self {
             id: handler.id(),
             name: handler.name.to_owned(),
             strategy: handler.strategy.name().to_owned(),
-            stream: handler.stream().to_owned(),
-            retention_secs: handler.retention_secs.and_then(|secs| secs.try_into().ok()),
-            calls_out: handler.calls_out || stored.is_some_and(|stored| stored.calls_out),
+            stream: before
+                .map_or(handler.stream(), |before| &before.stream)
+                .to_owned(),
+            retentions: [wanted.max(before.map_or(0, Self::retention_secs)); 2],
+            calls_out: handler.calls_out || before.is_some_and(|before| before.calls_out),
             crate_name: handler.crate_name().to_owned(),
             function: handler.function.to_owned(),
             message_type: handler.message_type.to_owned(),
@@ -52,22 +63,33 @@ impl Stored {
         }
     }
 
-    /// Inserts the row, or updates what may change in it.
+    /// The retention that counts, which may be [`FOREVER`].
+    pub(crate) fn retention_secs(&self) -> i64 {
+        self.retentions[0].max(self.retentions[1])
+    }
+
+    /// `None` is forever.
+    pub(crate) fn retention(&self) -> Option<Duration> {
+        let secs = Some(self.retention_secs()).filter(|secs| *secs != FOREVER);
+        secs.map(|secs| Duration::from_secs(secs.unsigned_abs()))
+    }
+
+    /// Inserts the row, or updates what may change in it. Its retention is for `retentions` to write.
     pub(crate) fn save<DB: Backend>(&self) -> [Sql; 2] {
         let details = |sql: Sql| {
-            sql.bind(self.retention_secs)
-                .bind(i64::from(self.calls_out))
+            sql.bind(i64::from(self.calls_out))
                 .bind(&*self.crate_name)
                 .bind(&*self.function)
                 .bind(&*self.message_type)
                 .bind(&*self.key_paths)
         };
-        let skip = Sql::skip_existing::<DB>("id");
         let insert = Sql::new(format!(
-            "INSERT INTO idem_handlers ({COLUMNS}) VALUES (?,?,?,?,?,?,?,?,?,?) {skip}"
+            "INSERT INTO idem_handlers (id, name, strategy, stream, calls_out, crate_name, function_name, \
+             message_type, key_paths) VALUES (?,?,?,?,?,?,?,?,?) {}",
+            Sql::skip_existing::<DB>("id")
         ));
         let update = Sql::new(
-            "UPDATE idem_handlers SET retention_secs = ?, calls_out = CASE WHEN ? = 1 THEN 1 ELSE calls_out END, \
+            "UPDATE idem_handlers SET calls_out = CASE WHEN ? = 1 THEN 1 ELSE calls_out END, \
              crate_name = ?, function_name = ?, message_type = ?, key_paths = ? WHERE name = ? AND id = ?",
         );
         [
@@ -85,8 +107,16 @@ impl Stored {
 
 /// All of them, in the order of their names.
 pub(crate) async fn load<DB: Backend>(db: &Db<DB>) -> Result<Vec<Stored>> {
-    let select = Sql::new(format!("SELECT {COLUMNS} FROM idem_handlers ORDER BY name"));
+    let select = Sql::new(format!(
+        "SELECT id, name, strategy, coalesce(({LAST_STREAM}), stream), retention_secs, kept_secs, calls_out, \
+         crate_name, function_name, message_type, key_paths \
+         FROM idem_handlers LEFT JOIN idem_retentions ON handler_id = id ORDER BY name"
+    ));
     db.read(select).await?.map(Stored::read)
+}
+
+pub(crate) fn find<'a>(stored: &'a [Stored], handler: &Handler) -> Option<&'a Stored> {
+    stored.iter().find(|known| known.name == handler.name)
 }
 
 /// Returns a row if the handler is known to call out.
@@ -96,15 +126,4 @@ pub(crate) fn find_calling_out(handler: &Handler) -> Sql {
 
 pub(crate) fn mark_calling_out(handler: &Handler) -> Sql {
     Sql::new("UPDATE idem_handlers SET calls_out = 1 WHERE id = ?").bind(handler.id())
-}
-
-/// The condition that a row, `age_secs` old, has outlived the retention of its `handler`.
-///
-/// Each statement reads the retention for itself, so one that a deploy has just raised holds at
-/// once. Nothing expires whose handler is unknown or keeps it forever.
-pub(super) fn outlived(age_secs: &str) -> String {
-    // Strictly greater, because an age in whole seconds can be up to a second too high.
-    format!(
-        "EXISTS (SELECT 1 FROM idem_handlers WHERE id = handler AND {age_secs} > retention_secs)"
-    )
 }

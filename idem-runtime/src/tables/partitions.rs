@@ -2,14 +2,17 @@
 //!
 //! Each change is atomic, and does nothing or fails if another node made it first.
 
-use super::claims;
 use super::sweep::{Selection, aside, pages};
+use super::{claims, retentions};
 use crate::db::{Db, Reply, Row, Sql, retry};
 use crate::{Backend, Result};
 
 /// Lists the transactions that run in this database. Any role may see that much.
 const RUNNING: &str = "ARRAY(SELECT virtualxid FROM pg_locks JOIN pg_stat_activity USING (pid) \
      WHERE locktype = 'virtualxid' AND granted AND datname = current_database() AND usesysid IS NOT NULL)";
+
+/// The advisory lock that is shared while claims are carried. Its first half is "idem" in ASCII.
+const CARRYING: &str = "1768187245, 1";
 
 /// A partition's life, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,6 +81,11 @@ pub(crate) async fn now<DB: Backend>(db: &Db<DB>) -> Result<i64> {
         .get(0)
 }
 
+/// Waits for the slice of claims that is being carried, and holds back the next until the transaction ends.
+pub(crate) fn pause_carrying<DB: Backend>() -> Sql {
+    aside::<DB>(&format!("SELECT pg_advisory_xact_lock({CARRYING})"))
+}
+
 /// Narrows rows of `idem_claims` to one partition. They are reached through the parent, whose
 /// grants are the only ones that users keep up.
 pub(crate) fn within(number: i64, claims: &Selection) -> Selection {
@@ -119,12 +127,13 @@ impl Partition {
     /// that makes claims. Forever counts as the largest integer.
     pub(crate) fn retentions(self) -> String {
         const SAMPLE_PAGES: u32 = 100;
+        let handlers = retentions::of_handlers();
         let retention = format!("coalesce(retention_secs, {})", i64::MAX);
         format!(
             "SELECT coalesce(percentile_disc(0.5) WITHIN GROUP (ORDER BY {retention}), 0), \
-             (SELECT min({retention}) FROM idem_handlers WHERE strategy = 'dedup_table') \
+             (SELECT min({retention}) FROM {handlers} h WHERE strategy = 'dedup_table') \
              FROM idem_claims TABLESAMPLE SYSTEM (100.0 * {SAMPLE_PAGES} / greatest({}, {SAMPLE_PAGES})) \
-             REPEATABLE (0) LEFT JOIN idem_handlers ON id = handler WHERE part = {}",
+             REPEATABLE (0) LEFT JOIN {handlers} h ON id = handler WHERE part = {}",
             pages(&self.table()),
             self.number
         )
@@ -188,7 +197,8 @@ impl Partition {
     /// Copies claims to partition 0.
     pub(crate) fn carry(claims: &Selection) -> String {
         format!(
-            "INSERT INTO idem_claims SELECT digest, handler, claimed_at, fingerprint, 0 FROM idem_claims \
+            "SELECT pg_advisory_xact_lock_shared({CARRYING}); \
+             INSERT INTO idem_claims SELECT digest, handler, claimed_at, fingerprint, 0 FROM idem_claims \
              WHERE {} ON CONFLICT DO NOTHING",
             claims.condition
         )

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::fingerprints;
 use super::sample::Sample;
 use super::sweep::Selection;
 use crate::db::{Connection, Db, Kind, Sql, list, milliseconds};
@@ -125,10 +126,14 @@ pub(crate) async fn delete_page<DB: Backend>(
     let Some(&last) = entities.last() else {
         return Ok(None);
     };
+    let fingerprints = fingerprints::delete::<DB>(&entities);
     let marks = list(&entities, |_| "?".to_owned());
     let delete = Sql::new(format!(
         "DELETE FROM idem_versions WHERE entity IN ({marks})"
     ));
     let delete = entities.into_iter().fold(delete, Sql::bind);
-    Ok(Some((last, db.write(&[delete]).await?.affected)))
+    Ok(Some((
+        last,
+        db.write(&[fingerprints, delete]).await?.affected,
+    )))
 }

@@ -1,23 +1,11 @@
-//! A service in which two handlers have one name. It opens the SQLite store at the URL it is given.
+//! A service in which two handlers have one name, and two others keep one entity's versions apart.
 
-#![expect(dead_code, reason = "a handler is registered without being called")]
+#[macro_use]
+mod service;
 
-use idem_runtime::{Store, Tx, idempotent};
-use sqlx::{Sqlite, SqlitePool};
-
-#[idempotent(key = "id", strategy = "dedup_table", name = "orders.placed")]
-async fn bill(_tx: &mut Tx<Sqlite>, id: &str) -> sqlx::Result<()> {
-    Ok(())
-}
-
-#[idempotent(key = "id", strategy = "dedup_table", name = "orders.placed")]
-async fn ship(_tx: &mut Tx<Sqlite>, id: &str) -> sqlx::Result<()> {
-    Ok(())
-}
-
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> anyhow::Result<()> {
-    let url = std::env::args().nth(1).expect("a database URL");
-    Store::open(SqlitePool::connect(&url).await?).await?;
-    Ok(())
+service! {
+    bill(Billed): [key = "id", strategy = "dedup_table", name = "orders.placed"];
+    ship(Shipped): [key = "id", strategy = "dedup_table", name = "orders.placed"];
+    upsert(Updated): [key = "id", strategy = "versioned", name = "upsert", entity = "order_id", version = "seq"];
+    delete(Deleted): [key = "id", strategy = "versioned", name = "delete", entity = "order_id", version = "seq"];
 }

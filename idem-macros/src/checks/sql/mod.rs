@@ -2,6 +2,8 @@
 
 mod assignments;
 mod inserts;
+mod parse;
+mod tables;
 
 use std::ops::ControlFlow;
 
@@ -9,72 +11,32 @@ use sqlparser::ast::{
     Expr, FromTable, MergeAction, MergeUpdateKind, ObjectName, OnConflictAction, OnInsert, Query,
     Statement, TableFactor, TableObject, Visit, Visitor, visit_expressions,
 };
-use sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
-use sqlparser::parser::Parser;
 use syn::{Error, LitStr};
 
 use self::assignments::{Relative, Row};
+use self::parse::parse;
+pub use self::tables::written;
 use super::body::WAY_OUT;
 use crate::model::Strategy;
-use crate::signature::{Shape, is_named};
-
-/// A chain such as `a + b + c` parses into a tree as deep as it is long, and walking one that is much
-/// deeper than this overflows rustc's stack.
-const MOST_OPERATORS: usize = 300;
+use crate::signature::Shape;
 
 /// At most one error for each literal. SQL that no dialect parses passes.
 pub fn check(strategy: Strategy, shape: &Shape, literals: &[LitStr]) -> Vec<Error> {
     if strategy == Strategy::DedupTable {
         return Vec::new();
     }
-    let dialects = dialects(shape);
     let mut writes = Writes {
         strategy,
         ctes: Vec::new(),
         emptied: Vec::new(),
     };
     let mistakes = literals.iter().filter_map(|literal| {
-        let sql = Some(literal.value()).filter(|sql| operators(sql) <= MOST_OPERATORS)?;
-        let statements = dialects
-            .iter()
-            .find_map(|dialect| Parser::parse_sql(*dialect, &sql).ok())?;
+        let statements = parse(shape, literal)?;
         writes.ctes.clear();
         let problem = statements.visit(&mut writes).break_value()?;
         Some(Error::new(literal.span(), format!("{problem}\n{WAY_OUT}")))
     });
     mistakes.collect()
-}
-
-/// Roughly how many operators in `sql` can be chained.
-fn operators(sql: &str) -> usize {
-    let is_operator = |word: &&str| {
-        ["and", "or", "union", "except", "intersect"]
-            .iter()
-            .any(|it| word.eq_ignore_ascii_case(it))
-    };
-    let words = sql
-        .split(|c: char| !c.is_alphanumeric() && c != '_')
-        .filter(is_operator);
-    words.count()
-        + sql
-            .matches(['+', '-', '*', '/', '%', '|', '&', '^'])
-            .count()
-}
-
-/// Every dialect, with the handler's own first: they read quotes differently.
-fn dialects(shape: &Shape) -> [&'static dyn Dialect; 3] {
-    let is = |name| is_named(&shape.database, name);
-    let mut dialects: [&dyn Dialect; 3] =
-        [&SQLiteDialect {}, &PostgreSqlDialect {}, &MySqlDialect {}];
-    dialects.swap(
-        0,
-        if is("MySql") {
-            2
-        } else {
-            usize::from(is("Postgres"))
-        },
-    );
-    dialects
 }
 
 /// Visits every statement, those inside common table expressions too, and breaks with what is wrong.

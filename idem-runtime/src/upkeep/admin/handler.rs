@@ -1,7 +1,8 @@
 //! One handler's claims and keys.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
+use std::ops::RangeInclusive;
+use std::time::{Duration, SystemTime};
 
 use uuid::Uuid;
 
@@ -10,8 +11,8 @@ use super::{Attempt, names};
 use crate::db::{Purpose, retry};
 use crate::identity::{Claim, Quoted, Strategy, Version, digest};
 use crate::tables::handlers::{self, Stored};
-use crate::tables::{claims, versions};
-use crate::{Backend, Error, ErrorKind, OutboundKey, Result, Store};
+use crate::tables::{claims, partitions, retentions, versions};
+use crate::{Backend, Error, ErrorKind, Layout, OutboundKey, Result, Store};
 
 /// A handler that the database knows, in the scope of the store that found it.
 ///
@@ -45,9 +46,9 @@ impl<DB: Backend> Store<DB> {
     ///
     /// If there is none, the error gives the nearest names.
     pub async fn handler(&self, name: &str) -> Result<StoredHandler<'_, DB>> {
-        let mut storeds = handlers::load(&self.db).await?;
-        if let Some(index) = storeds.iter().position(|stored| stored.name == name) {
-            let stored = storeds.swap_remove(index);
+        let mut known = handlers::load(&self.db).await?;
+        if let Some(index) = known.iter().position(|stored| stored.name == name) {
+            let stored = known.swap_remove(index);
             let field = |path| if path == "_" { "id" } else { path }.to_owned();
             return Ok(StoredHandler {
                 store: self,
@@ -58,7 +59,7 @@ impl<DB: Backend> Store<DB> {
         let message = format!(
             "this database knows no handler named {name:?}.{} A new handler becomes known when a program that \
              contains it runs `Store::open` here; that program need not handle any message",
-            names::suggest(name, storeds.iter().map(|stored| &*stored.name))
+            names::suggest(name, known.iter().map(|stored| &*stored.name))
         );
         Err(Error::new(ErrorKind::Registration, message))
     }
@@ -82,6 +83,33 @@ impl<DB: Backend> StoredHandler<'_, DB> {
     #[must_use]
     pub fn calls_out(&self) -> bool {
         self.stored.calls_out
+    }
+
+    /// How long its claims are kept at least. `None` is forever.
+    #[must_use]
+    pub fn retention(&self) -> Option<Duration> {
+        self.stored.retention()
+    }
+
+    /// Sets that, in all scopes. It is the only way to lower it, after which **pruned messages apply
+    /// again**. A program whose attribute asks for longer raises it again when it starts.
+    pub async fn set_retention(&mut self, retention: Option<Duration>) -> Result<()> {
+        const ALLOWED: RangeInclusive<Duration> =
+            Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24);
+        self.require(Strategy::DedupTable, "claims")?;
+        let secs = match retention {
+            None => retentions::FOREVER,
+            Some(time) if ALLOWED.contains(&time) => {
+                time.as_secs().cast_signed() + i64::from(time.subsec_nanos() > 0)
+            }
+            Some(_) => {
+                let message = "a retention is from a second to 100 years, or forever";
+                return Err(Error::new(ErrorKind::Misuse, message));
+            }
+        };
+        retentions::set(&self.store.db, self.stored.id, secs).await?;
+        *self = self.store.handler(&self.stored.name).await?;
+        Ok(())
     }
 
     /// The digest that stands for a message in idem's tables.
@@ -164,7 +192,12 @@ impl<DB: Backend> StoredHandler<'_, DB> {
     /// Removes a message's claim, so that **its next delivery applies again**. False if it had none.
     pub async fn forget(&self, key: &[impl AsRef<str>]) -> Result<bool> {
         self.require(Strategy::DedupTable, "claims")?;
-        claims::delete(&self.store.db, self.message_id(key)?).await
+        let mut statements = vec![claims::delete(self.message_id(key)?)];
+        if self.store.layout().await? == Layout::Partitioned {
+            // A copy of the claim that is on its way to another partition would be missed.
+            statements.insert(0, partitions::pause_carrying::<DB>());
+        }
+        Ok(self.store.db.write(&statements).await?.affected > 0)
     }
 
     /// Claims messages without running the handler, so that **each is a duplicate from now on**.

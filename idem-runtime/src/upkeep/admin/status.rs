@@ -101,12 +101,11 @@ impl Status {
 
 impl HandlerStatus {
     fn of(stored: Stored) -> Self {
-        let retention_secs = stored.retention_secs.map(i64::unsigned_abs);
         Self {
+            retention: stored.retention(),
             stream: (stored.strategy == Strategy::Versioned.name()).then_some(stored.stream),
             name: stored.name,
             strategy: stored.strategy,
-            retention: retention_secs.map(Duration::from_secs),
             ..Self::default()
         }
     }

@@ -3,6 +3,7 @@
 use super::names;
 use crate::identity::{Digest, Strategy, digest};
 use crate::tables::handlers::{self, Stored};
+use crate::tables::identities::History;
 use crate::tables::versions;
 use crate::{Backend, Error, ErrorKind, Result, Store};
 
@@ -23,10 +24,15 @@ impl<DB: Backend> Store<DB> {
     /// If there is none, the error gives the nearest names.
     pub async fn stream(&self, name: &str) -> Result<Stream<'_, DB>> {
         let is_versioned = |stored: &&Stored| stored.strategy == Strategy::Versioned.name();
+        // After a rollback, a handler is on one of its earlier streams again.
+        let history = History::load(&self.db).await?;
+        let has_had = |stored: &Stored| {
+            stored.stream == name || history.values(&stored.name, "stream").contains(&name)
+        };
         let (handlers, others): (Vec<_>, Vec<_>) = handlers::load(&self.db)
             .await?
             .into_iter()
-            .partition(|stored| is_versioned(&stored) && stored.stream == name);
+            .partition(|stored| is_versioned(&stored) && has_had(stored));
         if !handlers.is_empty() {
             return Ok(Stream {
                 store: self,
