@@ -83,6 +83,18 @@ impl Handler {
             .map_or(self.module, |(name, _)| name)
     }
 
+    /// A table in which it and another handler can undo each other's work, which only adding rows cannot.
+    pub(crate) fn table_shared_with(
+        &self,
+        other_writes: impl Fn(&str, bool) -> bool,
+    ) -> Option<&'static str> {
+        let mut tables = self.tables.iter();
+        let shared = tables.find(|&&(table, changes)| {
+            other_writes(table, true) || changes && other_writes(table, false)
+        });
+        shared.map(|(table, _)| *table)
+    }
+
     pub(crate) fn outbound_window(&self) -> Duration {
         Duration::from_secs(self.outbound_window_secs)
     }

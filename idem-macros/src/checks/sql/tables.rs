@@ -25,6 +25,8 @@ pub fn written(strategy: Strategy, shape: &Shape, literals: &[LitStr]) -> Vec<(S
             ControlFlow::<()>::Continue(())
         });
     }
+    tables.sort();
+    tables.dedup();
     tables
 }
 

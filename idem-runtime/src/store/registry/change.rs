@@ -18,6 +18,16 @@ pub(super) struct Change {
 }
 
 impl Change {
+    /// That two handlers have something in common, whichever of them came first.
+    pub(super) fn between(shared: &str, [one, other]: [&str; 2], warning: String) -> Self {
+        let name = format!("{shared}: {} with {}", one.min(other), one.max(other));
+        Self {
+            reverse: name.clone(),
+            name,
+            warning,
+        }
+    }
+
     /// Accepting a change accepts its rollback too, whichever release reaches a database first.
     fn is_accepted(&self, handler: &Handler, history: &History) -> bool {
         let mut earlier = history

@@ -62,15 +62,9 @@ fn unshared_versions(first: &Handler, second: &Handler) -> Option<String> {
     if !both_versioned || unsaid.stream.is_some() || unsaid.stream() == other.stream() {
         return None;
     }
-    // Rows that are only ever added, as to a log, cannot undo each other.
-    let table = first.tables.iter().find(|(table, changes)| {
-        second
-            .tables
-            .iter()
-            .any(|(same, also)| same == table && (*changes || *also))
-    });
+    let table = first.table_shared_with(|table, changes| second.tables.contains(&(table, changes)));
     let sign = match (table, first.entity_name) {
-        (Some((table, _)), _) => format!("write the table `{}`", table.escape_debug()),
+        (Some(table), _) => format!("write the table {table:?}"),
         (None, Some(entity)) if other.stream.is_none() && second.entity_name == Some(entity) => {
             format!("have the entity `{entity}`")
         }

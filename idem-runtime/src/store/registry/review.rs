@@ -66,16 +66,9 @@ impl<'a> Past<'a> {
             let is_meant = aspect == Aspect::Crate && self.follows_a_move(before);
             (!is_meant).then(|| aspect.change(handler, before))
         });
-        let successions = absent
-            .iter()
-            .filter(|_| self.known.is_none())
-            .flat_map(|absent| {
-                [
-                    successor::renamed(handler, absent),
-                    successor::takes_over_stream(handler, absent, self.history),
-                ]
-            });
-        own.chain(successions.flatten()).collect()
+        let absent = absent.iter().filter(|_| self.known.is_none());
+        own.chain(absent.flat_map(|absent| successor::changes(handler, absent, self.history)))
+            .collect()
     }
 
     /// Whether one crate has the name by default and the other wrote it out, which is no coincidence.
@@ -99,6 +92,8 @@ impl<'a> Past<'a> {
                 .chain([aspect.of(handler)]);
             values.extend(all.map(|value| (aspect.name(), value)));
         }
+        let tables = handler.tables.iter();
+        values.extend(tables.map(|&(table, changes)| (successor::table_aspect(changes), table)));
         if !handler.acknowledge.is_empty() {
             values.push((ACKNOWLEDGE, handler.acknowledge));
         }

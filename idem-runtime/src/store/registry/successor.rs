@@ -1,4 +1,4 @@
-//! Whether a handler that is new to the database follows one that the program does not have.
+//! How a handler that is new to the database stands to one that the program does not have.
 
 use super::aspect::Aspect;
 use super::change::Change;
@@ -6,7 +6,27 @@ use crate::identity::{Handler, Strategy};
 use crate::tables::handlers::Stored;
 use crate::tables::identities::History;
 
-pub(super) fn renamed(handler: &Handler, absent: &Stored) -> Option<Change> {
+/// The aspects under which a `versioned` handler's tables are stored.
+pub(super) fn table_aspect(changes_rows: bool) -> &'static str {
+    if changes_rows { "changes" } else { "adds to" }
+}
+
+pub(super) fn changes(
+    handler: &Handler,
+    absent: &Stored,
+    history: &History,
+) -> impl Iterator<Item = Change> + use<> {
+    let both_versioned =
+        handler.strategy == Strategy::Versioned && absent.strategy == handler.strategy.name();
+    let of_stream = match absent.stream == handler.stream() {
+        _ if !both_versioned => None,
+        true => joins_stream(handler, absent, history),
+        false => shares_table(handler, absent, history),
+    };
+    renamed(handler, absent).into_iter().chain(of_stream)
+}
+
+fn renamed(handler: &Handler, absent: &Stored) -> Option<Change> {
     let (before, after) = (&absent.name, handler.name);
     let likenesses = [
         absent.function == handler.function,
@@ -33,17 +53,8 @@ pub(super) fn renamed(handler: &Handler, absent: &Stored) -> Option<Change> {
     })
 }
 
-pub(super) fn takes_over_stream(
-    handler: &Handler,
-    absent: &Stored,
-    history: &History,
-) -> Option<Change> {
+fn joins_stream(handler: &Handler, absent: &Stored, history: &History) -> Option<Change> {
     let (stream, other) = (handler.stream(), &*absent.name);
-    let both_versioned =
-        handler.strategy == Strategy::Versioned && absent.strategy == handler.strategy.name();
-    if !both_versioned || absent.stream != stream {
-        return None;
-    }
     let has_other_parts = |aspect: &Aspect| {
         let parts = |paths: &str| paths.split(',').count();
         let before = history.values(other, aspect.name()).pop();
@@ -65,17 +76,37 @@ pub(super) fn takes_over_stream(
             absent.crate_name
         )
     };
-    let name = format!(
-        "stream {stream}: {} with {}",
-        handler.name.min(other),
-        handler.name.max(other)
+    let warning = format!(
+        "it would share the versions of stream {stream:?} with {other:?}, which this program does not have. \
+         {harm}: give it another `stream`."
     );
-    Some(Change {
-        reverse: name.clone(),
-        name,
-        warning: format!(
-            "it would share the versions of stream {stream:?} with {other:?}, which this program does not have. \
-             {harm}: give it another `stream`."
-        ),
-    })
+    Some(Change::between(
+        &format!("stream {stream}"),
+        [handler.name, other],
+        warning,
+    ))
+}
+
+/// As when one service upserts rows and another deletes them.
+fn shares_table(handler: &Handler, absent: &Stored, history: &History) -> Option<Change> {
+    if handler.stream.is_some() || absent.crate_name == handler.crate_name() {
+        return None;
+    }
+    let (other, stream) = (&*absent.name, &absent.stream);
+    let table = handler.table_shared_with(|table, changes| {
+        history
+            .values(other, table_aspect(changes))
+            .contains(&table)
+    })?;
+    let warning = format!(
+        "it writes the table {table:?}, as {other:?} in crate `{}` does, but keeps its versions apart, so a late \
+         message to one would undo a newer message to the other. If they write the same rows, give it \
+         `stream = {stream:?}`.",
+        absent.crate_name
+    );
+    Some(Change::between(
+        &format!("table {table}"),
+        [handler.name, other],
+        warning,
+    ))
 }

@@ -266,3 +266,27 @@ fn handlers_that_write_one_thing_must_say_whether_they_share_versions() {
         );
     }
 }
+
+#[test]
+fn services_that_write_one_table_must_say_so_too() {
+    let upsert = Handler {
+        tables: &[("orders", false)],
+        ..UPSERT
+    };
+    let delete = |tables, stream| Handler {
+        module: "cleaner",
+        tables,
+        stream,
+        ..DELETE
+    };
+    let offer = |handler| Database::after(&upsert).offer(&handler);
+    assert_eq!(
+        offer(delete(&[("orders", true)], None)),
+        Some("table orders: delete with upsert")
+    );
+    assert_eq!(offer(delete(&[("orders", true)], Some("delete"))), None);
+    assert_eq!(
+        offer(delete(&[("orders", false), ("lines", true)], None)),
+        None
+    );
+}
