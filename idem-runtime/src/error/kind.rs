@@ -14,7 +14,7 @@ pub enum ErrorKind {
     Database,
     /// The body ignored an error that ended its transaction, or ended the transaction itself.
     TransactionLost,
-    /// A key, entity, version, scope or step is absent or blank.
+    /// A key, entity, version, scope or step is absent, blank or a placeholder such as 0.
     InvalidKey,
     /// Two different messages carry one key or one version.
     KeyConflict,

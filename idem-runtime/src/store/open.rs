@@ -106,8 +106,8 @@ impl<DB: Backend> Store<DB> {
     /// # Errors
     ///
     /// Besides database errors, it refuses tables newer than this version knows, two handlers with
-    /// one name, a changed strategy or stream, and a handler that seems to have been renamed or
-    /// moved. Each error gives the fix.
+    /// one name, and a deploy that changes what identifies a handler's messages, as `docs/deploys.md`
+    /// lists. Each error gives the fix.
     pub async fn open(pool: Pool<DB>) -> Result<Self> {
         StoreOptions::new().open(pool).await
     }

@@ -12,6 +12,9 @@ use crate::{Error, ErrorKind, Result};
 /// The aspect that says of a name which reads like a default one that it was written out.
 const GIVEN_NAME: &str = "name";
 
+/// The aspect that lists the functions which have had a name.
+const FUNCTION: &str = "function";
+
 pub(super) fn review(
     program: &[&Handler],
     stored: &[Stored],
@@ -27,8 +30,9 @@ pub(super) fn review(
             history,
         };
         let refusal = clash(handler, program, stored);
-        refusals
-            .extend(refusal.or_else(|| change::refusal(handler, &past.changes(&absent), history)));
+        refusals.extend(
+            refusal.or_else(|| change::refusal(handler, &past.changes(stored, &absent), history)),
+        );
         facts.extend(past.news());
     }
     if refusals.is_empty() {
@@ -56,7 +60,7 @@ impl<'a> Past<'a> {
         }
     }
 
-    fn changes(&self, absent: &[&Stored]) -> Vec<Change> {
+    fn changes(&self, stored: &[Stored], absent: &[&Stored]) -> Vec<Change> {
         let handler = self.handler;
         let own = Aspect::all_of(handler).iter().filter_map(|&aspect| {
             let accepted = self.accepted(aspect);
@@ -66,9 +70,21 @@ impl<'a> Past<'a> {
             let is_meant = aspect == Aspect::Crate && self.follows_a_move(before);
             (!is_meant).then(|| aspect.change(handler, before))
         });
-        let absent = absent.iter().filter(|_| self.known.is_none());
-        own.chain(absent.flat_map(|absent| successor::changes(handler, absent, self.history)))
-            .collect()
+        let mut changes: Vec<_> = own.collect();
+        match self.known {
+            Some(_)
+                if self
+                    .history
+                    .values(handler.name, FUNCTION)
+                    .contains(&handler.function) => {}
+            Some(known) => changes.extend(successor::took_known_name(handler, known, stored)),
+            None => changes.extend(
+                absent
+                    .iter()
+                    .flat_map(|it| successor::changes(handler, it, self.history)),
+            ),
+        }
+        changes
     }
 
     /// Whether one crate has the name by default and the other wrote it out, which is no coincidence.
@@ -84,7 +100,7 @@ impl<'a> Past<'a> {
     /// What the history lacks.
     fn news(&self) -> Vec<Fact> {
         let handler = self.handler;
-        let mut values = Vec::new();
+        let mut values = vec![(FUNCTION, handler.function)];
         for &aspect in Aspect::all_of(handler) {
             let all = self
                 .accepted(aspect)

@@ -1,4 +1,4 @@
-//! How a handler that is new to the database stands to one that the program does not have.
+//! How a handler stands to those that the database knows under other names.
 
 use super::aspect::Aspect;
 use super::change::Change;
@@ -11,6 +11,7 @@ pub(super) fn table_aspect(changes_rows: bool) -> &'static str {
     if changes_rows { "changes" } else { "adds to" }
 }
 
+/// What a handler that is new to the database changes about one that the program does not have.
 pub(super) fn changes(
     handler: &Handler,
     absent: &Stored,
@@ -42,15 +43,44 @@ fn renamed(handler: &Handler, absent: &Stored) -> Option<Change> {
     } else {
         return None;
     };
-    Some(Change {
+    let sign = format!(
+        "it is new to this database, but looks like {before:?}, which this program does not have"
+    );
+    Some(change_of_name(handler, absent, &sign, &or_another))
+}
+
+/// Whether a function has left its name for one that the database knows from another, as when two are swapped.
+pub(super) fn took_known_name(
+    handler: &Handler,
+    known: &Stored,
+    stored: &[Stored],
+) -> Option<Change> {
+    let was_this_function = |it: &&Stored| {
+        it.crate_name == handler.crate_name()
+            && it.function == handler.function
+            && it.message_type == handler.message_type
+    };
+    let former = stored
+        .iter()
+        .find(was_this_function)
+        .filter(|_| !was_this_function(&known))?;
+    let sign = format!(
+        "that name was `{}`'s, whose messages it would skip, and `{}` had the name {:?}",
+        known.function, handler.function, former.name
+    );
+    Some(change_of_name(handler, former, &sign, ""))
+}
+
+fn change_of_name(handler: &Handler, former: &Stored, sign: &str, or_else: &str) -> Change {
+    let (before, after) = (&former.name, handler.name);
+    Change {
         name: format!("name {before} -> {after}"),
         reverse: format!("name {after} -> {before}"),
         warning: format!(
-            "it is new to this database, but looks like {before:?}, which this program does not have. If it was \
-             renamed or moved, messages that it already handled would apply again, and while both releases run, a \
-             message that reaches both would apply twice: write `name = {before:?}`.{or_another}"
+            "{sign}. If it was renamed or moved, messages that it already handled would apply again, and while both \
+             releases run, a message that reaches both would apply twice: write `name = {before:?}`.{or_else}"
         ),
-    })
+    }
 }
 
 fn joins_stream(handler: &Handler, absent: &Stored, history: &History) -> Option<Change> {

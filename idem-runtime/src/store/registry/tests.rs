@@ -182,6 +182,45 @@ fn a_new_name_is_refused_if_the_rest_looks_alike() {
 }
 
 #[test]
+fn swapped_names_are_refused() {
+    let named = |function, name, acknowledge| Handler {
+        name,
+        function,
+        acknowledge,
+        ..CREDIT
+    };
+    let before = [named("credit", "a", ""), named("audit", "b", "")];
+    let swapped = [named("credit", "b", ""), named("audit", "a", "")];
+    let accepted = [
+        named("credit", "b", "name a -> b"),
+        named("audit", "a", "name b -> a"),
+    ];
+    let mut database = Database::default();
+    let starts = [&before, &swapped, &accepted, &before, &swapped]
+        .map(|program| database.start(&program.each_ref()).is_ok());
+    assert_eq!(starts, [true, false, true, true, true]);
+}
+
+#[test]
+fn a_rollback_starts_after_its_function_got_a_successor() {
+    let legacy = Handler {
+        function: "legacy",
+        ..CREDIT
+    };
+    let mut database = Database::after(&CREDIT);
+    database
+        .start(&[
+            &legacy,
+            &Handler {
+                name: "v2",
+                ..CREDIT
+            },
+        ])
+        .unwrap();
+    database.start(&[&CREDIT]).unwrap();
+}
+
+#[test]
 fn only_a_default_name_follows_its_handler_to_another_crate_unasked() {
     let named = |module, default_named| Handler {
         name: "billing::credit",
