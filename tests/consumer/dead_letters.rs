@@ -14,6 +14,7 @@ database_tests!(
     pages_and_counts_cover_each_consumer,
     a_marked_letter_goes_to_one_taker_at_a_time,
     a_scope_takes_only_its_own_letters,
+    a_scope_reaches_only_its_own_letters,
 );
 
 const LEASE: Duration = Duration::from_hours(1);
@@ -127,4 +128,32 @@ async fn a_scope_takes_only_its_own_letters<DB: TestBackend>(db: &TestDb<DB>) {
     assert!(take(&store, "c", LEASE).await.is_empty());
     assert!(take(&store.scoped("tenant-b"), "c", LEASE).await.is_empty());
     assert_eq!(take(&store.scoped("tenant-a"), "c", LEASE).await, [id]);
+}
+
+async fn a_scope_reaches_only_its_own_letters<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store().await;
+    let (own, other) = (store.scoped("a_"), store.scoped("ab"));
+    let foreign = [park(&other, "c").await, park(&store, "c").await];
+    let id = park(&own, "c").await;
+
+    let table = own.dead_letters();
+    let listed = table.list(None, None, 10).await.unwrap();
+    assert_eq!(listed.iter().map(|dead| dead.id).collect::<Vec<_>>(), [id]);
+    assert_eq!(table.list(Some("c"), None, 10).await.unwrap(), listed);
+    assert_eq!(table.counts().await.unwrap().len(), 1);
+    assert_eq!(table.mark_all("c").await.unwrap(), 1);
+    for id in foreign {
+        assert_eq!(table.get(id).await.unwrap(), None);
+        assert!(!table.mark(id).await.unwrap());
+        table.record_failure(id, "another's").await.unwrap();
+        assert!(!table.remove(id).await.unwrap());
+    }
+
+    // A store with no scope is the operator's, and sees them all.
+    let all = store.dead_letters().list(None, None, 10).await.unwrap();
+    let states: Vec<_> = all.iter().map(|dead| (dead.marked, &*dead.error)).collect();
+    assert_eq!(
+        states,
+        [(false, "failed"), (false, "failed"), (true, "failed")]
+    );
 }

@@ -157,7 +157,6 @@ impl<DB: Backend> Store<DB> {
     }
 
     /// Refuses a feature whose tables are missing, as they can be where `open` could not create them.
-    #[allow(dead_code, reason = "for additions that not every program needs")]
     pub(crate) async fn require(&self, addition: &str) -> Result<()> {
         if schema::contents(&self.db)
             .await?

@@ -37,6 +37,8 @@ pub(crate) const ALL: &[Addition] = &[
     addition!("guards", required: true),
     // `idem_identities`, `idem_retentions` and `idem_fingerprints`.
     addition!("identity", required: true),
+    // `idem_crash_marks`, and on MySQL `idem_dead_letter_parts`.
+    addition!("consumers", required: false),
 ];
 
 pub(crate) const CREATE: &str =

@@ -6,6 +6,7 @@
 pub(crate) mod additions;
 pub(crate) mod attempts;
 pub(crate) mod claims;
+pub(crate) mod crash_marks;
 pub(crate) mod dead_letters;
 pub(crate) mod fingerprints;
 pub(crate) mod handlers;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sqlx::Pool;
 
 use super::additions::{self, Addition};
-use crate::db::{Connection, Db, Kind, Reply, SchemaName, Sql, milliseconds};
+use crate::db::{Connection, Db, Kind, Reply, SchemaName, Sql, list, milliseconds};
 use crate::{Backend, Error, ErrorKind, Result};
 
 /// How claims are stored. It is chosen when idem's tables are created.
@@ -36,22 +36,12 @@ impl Contents {
         reader: &mut Reader<'_, DB>,
         schema: &SchemaName,
     ) -> Result<Self> {
-        let select = match DB::KIND {
-            Kind::MySql => {
-                "SELECT table_name FROM information_schema.tables WHERE table_schema = ? AND table_name"
-            }
-            Kind::Postgres => {
-                "SELECT relname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = ? AND relname"
-            }
-            Kind::Sqlite => "SELECT name FROM sqlite_master WHERE ? = 'main' AND name",
-        };
-        let select = Sql::new(format!(
-            "{select} IN ('idem_schema', 'idem_partitions', 'idem_additions')"
-        ));
-        let tables: Vec<String> = reader
-            .run(select.bind(&*schema.name))
-            .await?
-            .map(|row| row.get(0))?;
+        let tables = tables_among(
+            reader,
+            schema,
+            &["idem_schema", "idem_partitions", "idem_additions"],
+        )
+        .await?;
         let mut contents = Self::default();
         for table in tables {
             match &*table {
@@ -111,6 +101,31 @@ impl Contents {
             .chain(additions)
             .collect())
     }
+}
+
+/// Those of idem's tables `names` that the schema has.
+async fn tables_among<DB: Backend>(
+    reader: &mut Reader<'_, DB>,
+    schema: &SchemaName,
+    names: &[&str],
+) -> Result<Vec<String>> {
+    let select = match DB::KIND {
+        Kind::MySql => {
+            "SELECT table_name FROM information_schema.tables WHERE table_schema = ? AND table_name"
+        }
+        Kind::Postgres => {
+            "SELECT relname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = ? AND relname"
+        }
+        Kind::Sqlite => "SELECT name FROM sqlite_master WHERE ? = 'main' AND name",
+    };
+    let select = Sql::new(format!(
+        "{select} IN ({})",
+        list(names, |name| format!("'{name}'"))
+    ));
+    reader
+        .run(select.bind(&*schema.name))
+        .await?
+        .map(|row| row.get(0))
 }
 
 /// Where [`Contents`] are read: outside a migration, that takes no write lock on SQLite.
@@ -203,4 +218,19 @@ pub(crate) async fn run_script<DB: Backend>(
         .watch(Sql::new(script).run::<DB>(raw, schema))
         .await
         .map(drop)
+}
+
+/// The first of the tables that every store has which is not there.
+pub(crate) async fn missing_table<DB: Backend>(db: &Db<DB>) -> Result<Option<&'static str>> {
+    const TABLES: [&str; 5] = [
+        "idem_claims",
+        "idem_versions",
+        "idem_attempts",
+        "idem_handlers",
+        "idem_dead_letters",
+    ];
+    let found = tables_among(&mut Reader::Database(db), db.schema(), &TABLES).await?;
+    Ok(TABLES
+        .into_iter()
+        .find(|table| !found.iter().any(|name| name == table)))
 }

@@ -4,7 +4,10 @@
 //! tool of your own lists, marks and removes them.
 
 pub use crate::tables::Header;
-pub use crate::tables::dead_letters::{Count, DeadLetter, DeadLetters, Letter, Summary};
+pub use crate::tables::crash_marks::CrashMarks;
+pub use crate::tables::dead_letters::{
+    Change, Count, DeadLetter, DeadLetters, Due, Filter, Letter, Postponed, Retries, Summary,
+};
 use crate::{Backend, Store};
 
 impl<DB: Backend> Store<DB> {
@@ -13,5 +16,11 @@ impl<DB: Backend> Store<DB> {
     pub fn dead_letters(&self) -> DeadLetters<'_, DB> {
         let (db, scope) = (&self.db, &self.scope);
         DeadLetters { db, scope }
+    }
+
+    /// The marks by which consumers find a message that ends their process.
+    #[must_use]
+    pub fn crash_marks(&self) -> CrashMarks<'_, DB> {
+        CrashMarks { db: &self.db }
     }
 }

@@ -18,6 +18,7 @@
 //! [`Store::unresolved_attempts`]: crate::Store::unresolved_attempts
 
 mod attempts;
+mod check;
 mod handler;
 mod names;
 mod status;
