@@ -3,17 +3,20 @@
 use std::error::Error as StdError;
 use std::fmt;
 use std::future::{Future, pending};
+use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use idem_runtime::{Backend, Outcome, Slot, Store};
 use serde::de::DeserializeOwned;
 
-use crate::policy::{Backoff, Classifier, Failure};
-use crate::runner::{self, Handler};
+use crate::backoff::Backoff;
+use crate::policy::{Classifier, Failure};
+use crate::runner::{self, Callbacks, Handler, OrderBy};
 use crate::settings::Settings;
-use crate::{BoxError, Error, HandlerError, Message, Source, Verdict};
+use crate::{BoxError, Error, HandlerError, Health, Message, Source, Verdict};
 
 /// Feeds a source's messages to a handler, and acks each only after its commit.
 ///
@@ -23,7 +26,9 @@ pub struct Consumer<DB: Backend, S> {
     store: Store<DB>,
     source: S,
     settings: Settings,
-    classifier: Box<Classifier>,
+    classifier: Arc<Classifier>,
+    order_by: Option<Box<OrderBy>>,
+    health: Health,
     stop: BoxFuture<'static, ()>,
 }
 
@@ -33,31 +38,24 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
     /// Its dead letters are filed under `name`, and it runs those of that name that are marked for
     /// another run. Give the instances of one service the same name, and other consumers another.
     pub fn new(name: impl Into<String>, store: &Store<DB>, source: S) -> Self {
-        let connections = store.pool().options().get_max_connections();
+        // SQLite has one writer, whatever the size of the pool.
+        let connections = match DB::NAME {
+            "SQLite" => 1,
+            _ => store.pool().options().get_max_connections() as usize,
+        };
         Self {
             store: store.clone(),
             source,
-            settings: Settings {
-                name: name.into(),
-                concurrency: connections.clamp(1, 8) as usize,
-                batches: false,
-                prefetch: None,
-                max_attempts: 10,
-                backoff: Backoff {
-                    first: Duration::from_millis(500),
-                    longest: Duration::from_mins(1),
-                },
-                deadline: Duration::from_mins(2),
-                max_message_size: 4 << 20,
-                grace: Duration::from_secs(15),
-            },
-            classifier: Box::new(|_| None),
+            settings: Settings::new(name.into(), connections),
+            classifier: Arc::new(|_| None),
+            order_by: None,
+            health: Health::new(),
             stop: pending().boxed(),
         }
     }
 
     /// How many messages, or batches, run at once. Each needs a connection of the pool. The default
-    /// is 8, or the size of the pool if that is less.
+    /// is 8, or one less than the size of the pool if that is less, and 1 on SQLite.
     ///
     /// # Panics
     ///
@@ -75,8 +73,9 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
         self
     }
 
-    /// How many unacked messages the consumer holds at most, counting those that wait for their key
-    /// or back off. The default is 32 for each worker, or 128 with batches.
+    /// How many unacked messages the consumer holds at most. Those that back off, and those behind
+    /// their keys, come on top, up to about 64 MiB in all. The default is 32 for each worker, or 128
+    /// with batches.
     ///
     /// # Panics
     ///
@@ -84,6 +83,25 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
     pub fn prefetch(mut self, messages: usize) -> Self {
         assert!(messages > 0, "a consumer's prefetch must be at least 1");
         self.settings.prefetch = Some(messages);
+        self
+    }
+
+    /// Runs messages with the same `key` one at a time, in the order of their arrival. It replaces
+    /// the broker's key, which `None` keeps.
+    ///
+    /// Order holds within this consumer. Instances that share a RabbitMQ queue, a NATS consumer or a
+    /// standard SQS queue each get some of a key's messages, and run them side by side.
+    ///
+    /// ```
+    /// # fn example<DB: idem_runtime::Backend>(consumer: idem_consumer::Consumer<DB, idem_consumer::memory::MemorySource>) {
+    /// let by_account = consumer.order_by(|message| message.header("account-id").map(Vec::from));
+    /// # }
+    /// ```
+    pub fn order_by<K: Into<Bytes>>(
+        mut self,
+        key: impl Fn(&Message) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        self.order_by = Some(Box::new(move |message| key(message).map(Into::into)));
         self
     }
 
@@ -105,6 +123,13 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
         self
     }
 
+    /// How long the consumer stays paused by failures before it suspects the messages. From then on
+    /// it parks one that has failed again, for each sixtieth of this time. The default is an hour.
+    pub fn max_pause(mut self, max_pause: Duration) -> Self {
+        self.settings.max_pause = max_pause;
+        self
+    }
+
     /// How long one run of the handler may take before it is dropped, which rolls it back and
     /// counts as a failure. The default is two minutes.
     pub fn deadline(mut self, deadline: Duration) -> Self {
@@ -119,15 +144,36 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
         self
     }
 
-    /// Decides what a handler's error leads to. `None` keeps the default, which is to park a message
-    /// whose key is absent, conflicting or too old to call out with, to halt on a broken schema, and
-    /// to retry the rest. No verdict applies while the database is down, nor to a message's first 20 lock
-    /// waits and lost connections.
+    /// Deletes this consumer's dead letters once they are this old, unless they are marked for another
+    /// run. **Their effects then never happen.** By default they are kept for ever.
+    pub fn dead_letter_retention(mut self, retention: Duration) -> Self {
+        self.settings.dead_letter_retention = Some(retention);
+        self
+    }
+
+    /// How long the consumer may hold messages and finish none, before its [`health`](Self::health)
+    /// is stalled. The default is five minutes.
+    pub fn stall_after(mut self, stall_after: Duration) -> Self {
+        self.settings.stall_after = stall_after;
+        self
+    }
+
+    /// A handle that says what this consumer is doing, for liveness and readiness probes.
+    #[must_use]
+    pub fn health(&self) -> Health {
+        self.health.clone()
+    }
+
+    /// Decides what a failure leads to. It sees the handler's error, or a [`RunError`](crate::RunError).
+    ///
+    /// `None` keeps the default. That is to park a message that is unreadable, or whose key is absent,
+    /// conflicting or too old to call out with; to halt on a broken schema; and to retry the rest. No
+    /// verdict applies to a failure of the database, and a `Misuse` is never retried.
     pub fn classify(
         mut self,
         classifier: impl Fn(&(dyn StdError + 'static)) -> Option<Verdict> + Send + Sync + 'static,
     ) -> Self {
-        self.classifier = Box::new(classifier);
+        self.classifier = Arc::new(classifier);
         self
     }
 
@@ -167,7 +213,7 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
     }
 
     /// Like [`run`](Self::run), with a decoder of your own. A message for which `decode` returns
-    /// `None` is acked and skipped. One for which it fails or panics is parked.
+    /// `None` is acked and skipped. One for which it fails or panics is parked, by default.
     ///
     /// # Errors
     ///
@@ -181,7 +227,7 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
         Fut: Future<Output = Result<Outcome<T>, E>> + Send + 'static,
         E: HandlerError<Via>,
     {
-        let classifier = std::sync::Arc::<Classifier>::from(self.classifier);
+        let classifier = Arc::clone(&self.classifier);
         // Erasing the user's types here compiles the runner once for each database and broker.
         let handler: Box<Handler<DB>> = Box::new(move |slot, message| {
             let Some(decoded) = runner::decode(&decode, message)? else {
@@ -189,12 +235,25 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
             };
             let classifier = classifier.clone();
             let run = handler(slot, decoded).map(move |result| match result {
-                Ok(_) => Ok(()),
+                Ok(outcome) => Ok(matches!(outcome, Outcome::Applied(_))),
                 Err(error) => Err(Failure::classify(error.as_error(), &*classifier)),
             });
             Ok(Some(run.boxed()))
         });
-        runner::run(self.store, self.source, self.settings, handler, self.stop).await
+        let callbacks = Callbacks {
+            handler,
+            classifier: self.classifier,
+            order_by: self.order_by,
+        };
+        runner::run(
+            self.store,
+            self.source,
+            self.settings,
+            callbacks,
+            self.health,
+            self.stop,
+        )
+        .await
     }
 }
 

@@ -17,7 +17,13 @@ pub enum Error {
     /// The broker or its client failed in a way that waiting cannot mend.
     #[error(transparent)]
     Source(#[from] SourceError),
-    /// A handler's error was classified as [`Verdict::Halt`](crate::Verdict::Halt).
+    /// The consumer's settings cannot work.
+    #[error("{0}")]
+    Settings(&'static str),
+    /// idem's own tables are missing, or the store's scope is blank.
+    #[error("cannot use the store")]
+    Store(#[source] idem_runtime::Error),
+    /// A failure was classified as [`Verdict::Halt`](crate::Verdict::Halt).
     #[error("halted at {position}: {reason}")]
     Halted {
         /// The message that failed.
@@ -105,7 +111,8 @@ pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
         let cause = words(cause);
         // Many errors repeat their cause in their own message.
-        if !text.contains(&cause) {
+        // One of idem's also names its kind there, for programs to find.
+        if !text.contains(&cause) && !cause.starts_with("ErrorKind::") {
             text = format!("{text}: {cause}");
         }
     }

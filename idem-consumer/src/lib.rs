@@ -1,9 +1,9 @@
 //! Consumers that ack a message only after its [`idem_runtime`] handler has committed.
 //!
 //! A [`Consumer`] reads a [`Source`], runs messages concurrently while keeping order within a key,
-//! retries failures, and parks what cannot succeed as a dead letter. The features `kafka`, `sqs`,
+//! retries failures, waits out outages, and parks what cannot succeed as a dead letter. The features `kafka`, `sqs`,
 //! `amqp` and `nats` each add a source, and [`memory`] has one for tests. The feature `metrics`
-//! counts retries and dead letters.
+//! reports retries, dead letters and [`Health`].
 //!
 //! ```
 //! use idem_consumer::{Consumer, Message, memory::MemoryQueue};
@@ -49,8 +49,10 @@ pub mod nats;
 #[cfg(feature = "sqs")]
 pub mod sqs;
 
+mod backoff;
 mod consumer;
 mod error;
+mod health;
 mod message;
 mod not_a_key;
 mod policy;
@@ -63,8 +65,9 @@ pub use idem_runtime::dead_letters::Header;
 
 pub use self::consumer::{Consumer, json};
 pub use self::error::{BoxError, Error, HandlerError, SourceError};
+pub use self::health::{Health, Pause, Report, State};
 pub use self::message::{Message, Position};
 use self::not_a_key::never_a_key;
-pub use self::policy::Verdict;
+pub use self::policy::{RunError, Verdict};
 pub use self::signal::termination;
-pub use self::source::{Delivery, Source};
+pub use self::source::{Delivery, History, Source};

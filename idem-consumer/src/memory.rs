@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::watch;
 
+use crate::source::RECEIVE_BYTES;
 use crate::{Delivery, Message, Position, Source, SourceError};
 
 /// A queue in memory. Clones share it.
@@ -94,11 +95,13 @@ impl Source for MemorySource {
 
     async fn receive(&self, limit: usize) -> Result<Vec<Delivery<MemoryReceipt>>, SourceError> {
         wait(&self.state, |state| !state.waiting.is_empty()).await;
-        let mut deliveries = Vec::new();
+        let (mut deliveries, mut bytes) = (Vec::new(), 0);
         self.state.send_modify(|state| {
             while deliveries.len() < limit
+                && bytes < RECEIVE_BYTES
                 && let Some((number, message)) = state.waiting.pop_first()
             {
+                bytes += message.size();
                 state.delivered.insert(number, (self.id, message.clone()));
                 let receipt = MemoryReceipt(number);
                 deliveries.push(Delivery { message, receipt });
@@ -114,6 +117,10 @@ impl Source for MemorySource {
             }
         });
         Ok(())
+    }
+
+    async fn lag(&self) -> Result<Option<u64>, SourceError> {
+        Ok(Some(self.state.borrow().waiting.len() as u64))
     }
 
     async fn close(self, _unfinished: Vec<MemoryReceipt>) -> Result<(), SourceError> {

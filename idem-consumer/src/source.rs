@@ -11,7 +11,7 @@ use crate::{Message, SourceError};
 /// runner's. Its one duty is that **a message that was not passed to [`ack`](Self::ack) comes
 /// again**, whether the source is closed, dropped or killed.
 ///
-/// The runner has at most one call each of `receive`, `ack` and `keep_alive` under way, side by side.
+/// The runner has at most one call each of `receive`, `ack`, `keep_alive` and `lag` under way, side by side.
 pub trait Source: Send + Sync + Sized + 'static {
     /// What the broker needs to settle one delivery.
     type Receipt: Clone + Send + Sync + 'static;
@@ -20,8 +20,17 @@ pub trait Source: Send + Sync + Sized + 'static {
     /// to brokers that push.
     fn set_prefetch(&mut self, _limit: usize) {}
 
-    /// Waits for messages and returns at most `limit`, in the broker's order. It may return none
-    /// after a wait. The runner cancels it only to stop.
+    /// Learns, before the first `receive`, that the runner orders messages by a key of the user's.
+    fn set_ordered(&mut self) {}
+
+    /// How many deliveries the broker lets a consumer leave unacked, if it has a limit. Messages
+    /// that back off then wait in the store, so that they do not fill it.
+    fn unacked_limit(&self) -> Option<usize> {
+        None
+    }
+
+    /// Waits for messages and returns at most `limit`, in the broker's order, and few enough to
+    /// stay near 8 MiB. It may return none after a wait. The runner cancels it only to stop.
     fn receive(
         &self,
         limit: usize,
@@ -54,12 +63,32 @@ pub trait Source: Send + Sync + Sized + 'static {
         false
     }
 
+    /// What the broker says of this message's earlier deliveries.
+    fn history(&self, _receipt: &Self::Receipt) -> History {
+        History::Unknown
+    }
+
+    /// How many messages wait at the broker, if it tells. The runner asks every ten seconds.
+    fn lag(&self) -> impl Future<Output = Result<Option<u64>, SourceError>> + Send {
+        ready(Ok(None))
+    }
+
     /// Copies a message to the broker's own dead-letter queue, and returns `true` once the broker
     /// has confirmed it. The runner then acks. `false` means that no such queue takes it, and
     /// the runner parks the message in the store.
     fn dead_letter(
         &self,
         _receipt: &Self::Receipt,
+        _message: &Message,
+        _error: &str,
+    ) -> impl Future<Output = Result<bool, SourceError>> + Send {
+        ready(Ok(false))
+    }
+
+    /// Like [`dead_letter`](Self::dead_letter), for a message that was acked and has waited in the
+    /// store since.
+    fn dead_letter_postponed(
+        &self,
         _message: &Message,
         _error: &str,
     ) -> impl Future<Output = Result<bool, SourceError>> + Send {
@@ -81,6 +110,27 @@ pub struct Delivery<R> {
     /// What settles this delivery.
     pub receipt: R,
 }
+
+/// What a broker says of a message's earlier deliveries. One that comes again may be the one that
+/// ended the last process, so the runner watches it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum History {
+    /// There was none.
+    First,
+    /// There was one, or may have been.
+    Repeated,
+    /// There were so many that the broker may soon drop it. The runner moves it to the store.
+    Endangered,
+    /// The broker does not say. The runner watches what arrives in its first few seconds.
+    Unknown,
+}
+
+/// How long after a start a message counts as [`History::Repeated`], where nobody knows.
+pub(crate) const WATCHED_START: Duration = Duration::from_secs(3);
+
+/// One call of `receive` takes no further message once it has this many bytes.
+pub(crate) const RECEIVE_BYTES: usize = 8 << 20;
 
 /// Bounds a call to a broker, since a connection that died silently never answers.
 pub(crate) async fn within<T>(

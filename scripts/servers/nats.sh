@@ -3,10 +3,11 @@ signal=KILL
 
 prepare() {
     need nats-server nats-server
+    echo "max_payload: ${IDEM_NATS_MAX_PAYLOAD:-1MB}" >"$dir/nats.conf"
 }
 
 launch() {
-    exec nats-server --addr 127.0.0.1 --port "$port" --jetstream --store_dir "$dir/data"
+    exec nats-server --config "$dir/nats.conf" --addr 127.0.0.1 --port "$port" --jetstream --store_dir "$dir/data"
 }
 
 ready() {

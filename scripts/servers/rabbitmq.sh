@@ -2,12 +2,13 @@ prefix=IDEM_AMQP
 signal=KILL
 
 # Debian's wrapper on PATH switches to the system's own broker account and directories.
-rabbitmq_server=/usr/lib/rabbitmq/bin/rabbitmq-server
+rabbitmq_bin=${IDEM_AMQP_BIN:-/usr/lib/rabbitmq/bin}
 
 prepare() {
-    need "$rabbitmq_server" rabbitmq-server
+    need "$rabbitmq_bin/rabbitmq-server" rabbitmq-server
     echo "listeners.tcp.1 = 127.0.0.1:$port" >"$dir/rabbitmq.conf"
     echo '[].' >"$dir/plugins"
+    free_port >"$dir/epmd-port"
 }
 
 launch() {
@@ -16,9 +17,9 @@ launch() {
     export RABBITMQ_MNESIA_BASE=$dir/data RABBITMQ_ENABLED_PLUGINS_FILE=$dir/plugins
     export RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS='-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}'
     # A port mapper of its own in this process group, or Erlang would leave a shared one running.
-    export ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=$(free_port) RABBITMQ_DIST_PORT=$(free_port)
+    export ERL_EPMD_ADDRESS=127.0.0.1 ERL_EPMD_PORT=$(<"$dir/epmd-port") RABBITMQ_DIST_PORT=$(free_port)
     epmd &
-    serve "$rabbitmq_server"
+    serve "$rabbitmq_bin/rabbitmq-server"
 }
 
 ready() {
@@ -27,4 +28,6 @@ ready() {
 
 announce() {
     export IDEM_AMQP_URL=amqp://guest:guest@127.0.0.1:$port/%2f
+    export IDEM_AMQP_CTL=$(printf '%q ' env HOME="$dir" ERL_EPMD_PORT="$(<"$dir/epmd-port")" \
+        RABBITMQ_CONF_ENV_FILE="$dir/none" "$rabbitmq_bin/rabbitmqctl" --node "idem$port@localhost")
 }

@@ -11,6 +11,7 @@ use crate::fixture::{Script, consumer, dead_letters, event};
 broker_tests!([amqp, sqs] create:
     a_failed_message_moves_to_the_queue,
     a_missing_queue_halts_and_keeps_the_message,
+    a_postponed_message_moves_to_the_queue_too,
 );
 broker_tests!([sqs] create_ordered: a_failed_message_moves_between_fifo_queues);
 
@@ -87,4 +88,39 @@ async fn a_missing_queue_halts_and_keeps_the_message(broker: &impl WithQueue, db
         broker.unacked().await == 1
     })
     .await;
+}
+
+/// With room for one message, the first failure sends it to wait in the store.
+async fn a_postponed_message_moves_to_the_queue_too<B: WithQueue>(broker: &B, db: &Db) {
+    let (store, target) = (db.store().await, B::create().await);
+    broker
+        .publish(vec![event("bad").with_header("trace-id", "abc")])
+        .await;
+    let source = broker.source_with(&target.address()[1]).await;
+    let second = std::time::Duration::from_secs(1);
+    let consumer = consumer(&store, source)
+        .prefetch(1)
+        .backoff(second, second)
+        .max_attempts(2);
+    let running = Script::failing_on("bad").start(consumer);
+    let stored = async || db.int("SELECT count(*) FROM idem_dead_letters").await;
+    until("the postponement", async || stored().await == 1).await;
+    until("the move", async || {
+        target.unacked().await == 1 && stored().await == 0
+    })
+    .await;
+    running.stop().await;
+
+    let reader = target.source().await;
+    let moved = within("the dead letter", reader.receive(1))
+        .await
+        .unwrap()
+        .remove(0)
+        .message;
+    assert_eq!(
+        (moved.header("trace-id"), &moved.body),
+        (Some(&b"abc"[..]), &event("bad").body)
+    );
+    reader.close(Vec::new()).await.unwrap();
+    target.remove().await;
 }

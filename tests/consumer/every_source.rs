@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use crate::brokers::{Broker, Remote, broker_tests};
-use crate::fixture::{Script, consumer, dead_letters, event, ids};
+use crate::fixture::{Script, consumer, dead_letters, event, events, ids};
 
 broker_tests!([memory, kafka, nats, amqp, sqs] create:
     a_backlog_with_copies_applies_once_and_is_acked,
@@ -30,10 +30,6 @@ broker_tests!([memory, kafka, sqs] create_ordered: a_failing_message_holds_back_
 broker_tests!([kafka, nats, amqp, sqs] create_breakable: the_consumer_resumes_after_its_connection_is_cut);
 
 type Db = TestDb<Postgres>;
-
-fn events(ids: &[String]) -> Vec<Message> {
-    ids.iter().map(|id| event(id)).collect()
-}
 
 /// The messages are there before the consumer, or its Kafka group, first starts.
 async fn a_backlog_with_copies_applies_once_and_is_acked(broker: &impl Broker, db: &Db) {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use idem_consumer::{Consumer, Error, Message, Source};
+use idem_consumer::memory::MemoryQueue;
+use idem_consumer::{Consumer, Error, Message, Source, SourceError};
 use idem_runtime::dead_letters::DeadLetter;
 use idem_runtime::{Outcome, Store, Tx, idempotent};
 use idem_support::sql::{TestBackend, record};
@@ -23,6 +24,10 @@ pub struct Event {
 
 pub fn event(id: &str) -> Message {
     Message::new(serde_json::json!({ "id": id }).to_string())
+}
+
+pub fn events(ids: &[String]) -> Vec<Message> {
+    ids.iter().map(|id| event(id)).collect()
 }
 
 /// `count` ids that sort in the order of their numbers.
@@ -49,6 +54,29 @@ pub async fn dead_letters<DB: TestBackend>(store: &Store<DB>) -> Vec<DeadLetter>
         letters.extend(table.get(summary.id).await.unwrap());
     }
     letters
+}
+
+pub fn queue(messages: impl IntoIterator<Item = Message>) -> MemoryQueue {
+    let queue = MemoryQueue::new();
+    messages
+        .into_iter()
+        .for_each(|message| queue.publish(message));
+    queue
+}
+
+pub async fn drain(queue: &MemoryQueue, running: Running) {
+    within("every ack", queue.drained()).await;
+    running.stop().await;
+}
+
+/// Each dead letter's error and attempts, sorted.
+pub async fn parked<DB: TestBackend>(store: &Store<DB>) -> Vec<(String, u32)> {
+    let letters = dead_letters(store).await.into_iter();
+    let mut parked: Vec<_> = letters
+        .map(|dead| (dead.summary.error, dead.summary.attempts))
+        .collect();
+    parked.sort();
+    parked
 }
 
 /// Writes the event's id to `effects`, then does what the script says.
@@ -97,9 +125,17 @@ impl Script {
     }
 
     pub fn failing_on(bad: &'static str) -> Self {
-        Self::new(move |id, _| async move {
-            anyhow::ensure!(id != bad, "the script fails");
-            Ok(())
+        Self::failing_if(move |id| id == bad)
+    }
+
+    /// Fails the events that `is_bad` picks.
+    pub fn failing_if(is_bad: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self::new(move |id, _| {
+            let fails = is_bad(&id);
+            async move {
+                anyhow::ensure!(!fails, "the script fails");
+                Ok(())
+            }
         })
     }
 
@@ -120,6 +156,16 @@ impl Script {
             .iter()
             .filter(|run| *run == id)
             .count()
+    }
+
+    /// How many times the body has begun for any event.
+    pub fn all_runs(&self) -> usize {
+        self.runs.lock().unwrap().len()
+    }
+
+    pub async fn until_applied(&self, count: usize) {
+        let enough = async || self.applied().len() >= count;
+        until(&format!("{count} effects"), enough).await;
     }
 
     /// The events that ended with this outcome, in order.
@@ -182,5 +228,13 @@ impl Running {
             .await
             .unwrap()
             .unwrap_err()
+    }
+}
+
+/// Why a source gave up.
+pub fn refusal(error: Error) -> String {
+    match error {
+        Error::Source(SourceError::Fatal(why)) => why.to_string(),
+        other => panic!("not a source's refusal: {other}"),
     }
 }

@@ -8,20 +8,23 @@ use idem_consumer::kafka::KafkaSource;
 use idem_consumer::{Error, Header, Message, SourceError};
 use idem_support::database::TestDb;
 use idem_support::wait::until;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{Offset, TopicPartitionList};
 use sqlx::Postgres;
 
 use crate::brokers::kafka::Kafka;
 use crate::brokers::{Broker, broker_tests};
-use crate::fixture::{Script, consumer, dead_letters, event, ids};
+use crate::fixture::{Script, consumer, dead_letters, event, events, ids, refusal};
 
 broker_tests!([kafka] create:
     the_commit_stops_at_the_first_unfinished_offset,
     an_eager_rebalance_hands_over_unfinished_records,
     a_cooperative_rebalance_hands_over_unfinished_records,
     a_tombstone_is_parked_with_its_key_and_null_header,
+    the_commit_follows_a_log_that_went_back,
 );
-broker_tests!([kafka] create_breakable: a_forbidden_topic_is_an_error);
+broker_tests!([kafka] create_breakable: a_forbidden_topic_is_an_error, a_missing_topic_is_an_error);
 
 type Db = TestDb<Postgres>;
 
@@ -147,4 +150,33 @@ async fn a_forbidden_topic_is_an_error(kafka: &Kafka, db: &Db) {
         running.error().await,
         Error::Source(SourceError::Fatal(_))
     ));
+}
+
+async fn a_missing_topic_is_an_error(kafka: &Kafka, db: &Db) {
+    let unknown = RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
+    kafka
+        .mock
+        .as_ref()
+        .unwrap()
+        .topic_error("misspelt", unknown)
+        .unwrap();
+    let source = KafkaSource::subscribe(&kafka.config(), &[&kafka.topic, "misspelt"]).unwrap();
+    let running = Script::succeeding().start(consumer(&db.store().await, source));
+    assert!(refusal(running.error().await).contains("misspelt"));
+}
+
+/// Left at 100, the commit would skip every record up to there once the log had grown past it.
+async fn the_commit_follows_a_log_that_went_back(kafka: &Kafka, db: &Db) {
+    let mut ahead = TopicPartitionList::new();
+    ahead
+        .add_partition_offset(&kafka.topic, 0, Offset::Offset(100))
+        .unwrap();
+    let earlier_member: BaseConsumer = kafka.config().create().unwrap();
+    earlier_member.commit(&ahead, CommitMode::Sync).unwrap();
+    kafka.publish_to(Some(0), events(&ids(12))).await;
+
+    let running = Script::hanging_on("e00010")
+        .start(consumer(&db.store().await, kafka.source().await).grace(Duration::ZERO));
+    until("the commit", async || kafka.committed()[0] == 10).await;
+    running.stop().await;
 }

@@ -8,16 +8,21 @@
 
 #[cfg(feature = "amqp")]
 mod amqp;
+mod blame;
 mod brokers;
 mod crash;
+mod crash_loops;
 mod dead_letter_queues;
 mod dead_letters;
 mod every_source;
 mod fixture;
+mod health;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "nats")]
 mod nats;
+mod order;
+mod postponed;
 mod runner;
 #[cfg(feature = "sqs")]
 mod sqs;

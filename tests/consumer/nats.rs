@@ -3,19 +3,25 @@
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, pull};
+use futures_util::{FutureExt, StreamExt};
 use idem_consumer::nats::NatsSource;
-use idem_consumer::{Error, SourceError};
+use idem_consumer::{Error, Source, SourceError};
 use idem_support::database::TestDb;
+use idem_support::wait::within;
 use sqlx::Postgres;
 
 use crate::brokers::nats::Nats;
 use crate::brokers::{Broker, broker_tests};
-use crate::fixture::{Script, consumer, event, ids};
+use crate::fixture::{Script, consumer, event, events, ids, refusal};
 
 broker_tests!([nats] create:
     settings_that_lose_messages_are_refused,
     requests_keep_to_the_consumers_limits,
     a_deleted_consumer_is_an_error,
+    an_ephemeral_consumer_is_refused,
+    a_lowered_max_batch_is_followed,
+    an_instance_that_is_given_nothing_waits,
+    a_held_message_does_not_hold_back_a_pull,
 );
 
 type Db = TestDb<Postgres>;
@@ -47,6 +53,20 @@ async fn settings_that_lose_messages_are_refused(nats: &Nats, _: &Db) {
             "max_deliver",
             pull::Config {
                 max_deliver: 5,
+                ..Default::default()
+            },
+        ),
+        (
+            "headers_only",
+            pull::Config {
+                headers_only: true,
+                ..Default::default()
+            },
+        ),
+        (
+            "inactive_threshold",
+            pull::Config {
+                inactive_threshold: Duration::from_mins(5),
                 ..Default::default()
             },
         ),
@@ -85,4 +105,75 @@ async fn a_deleted_consumer_is_an_error(nats: &Nats, db: &Db) {
         running.error().await,
         Error::Source(SourceError::Fatal(_))
     ));
+}
+
+async fn an_ephemeral_consumer_is_refused(nats: &Nats, _: &Db) {
+    let config = pull::Config::default();
+    let ephemeral = nats.jetstream.create_consumer_on_stream(config, &nats.name);
+    let refused = NatsSource::new(ephemeral.await.unwrap()).unwrap_err();
+    assert!(refusal(refused.into()).contains("durable_name"));
+}
+
+async fn a_lowered_max_batch_is_followed(nats: &Nats, db: &Db) {
+    let config = |max_batch| pull::Config {
+        max_batch,
+        ..Default::default()
+    };
+    let before = source(nats, "lowered", config(100)).await.unwrap();
+    source(nats, "lowered", config(2)).await.unwrap();
+    nats.publish(events(&ids(10))).await;
+    let script = Script::succeeding();
+    let running = script.start(consumer(&db.store().await, before));
+    script.until_applied(10).await;
+    running.stop().await;
+}
+
+fn with_max_ack_pending(max_ack_pending: i64) -> pull::Config {
+    pull::Config {
+        max_ack_pending,
+        ack_wait: Duration::from_mins(10),
+        ..Default::default()
+    }
+}
+
+/// Counts the pull requests of two instances, while a third holds all that the server gives out.
+async fn an_instance_that_is_given_nothing_waits(nats: &Nats, db: &Db) {
+    nats.publish(events(&ids(3))).await;
+    let instance = async || source(nats, "full", with_max_ack_pending(2)).await.unwrap();
+    let holder = instance().await;
+    for _ in 0..2 {
+        assert_eq!(holder.receive(1).await.unwrap().len(), 1);
+    }
+
+    let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.full", nats.name);
+    let requests = nats.jetstream.client().subscribe(subject).await.unwrap();
+    let (store, script) = (db.store().await, Script::succeeding());
+    let first = script.start(consumer(&store, instance().await));
+    let second = script.start(consumer(&store, instance().await));
+    let listening = tokio::time::sleep(Duration::from_secs(2)).boxed();
+    let requests = requests.take_until(listening).count().await;
+    first.stop().await;
+    second.stop().await;
+    assert!(requests < 50, "{requests} requests");
+}
+
+/// The server cannot fill the request while a message is unacked. What it did send is handed over
+/// while the request is still open, and so the same request brings the next message.
+async fn a_held_message_does_not_hold_back_a_pull(nats: &Nats, _: &Db) {
+    nats.publish(events(&ids(40))).await;
+    let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.held", nats.name);
+    let mut requests = nats.jetstream.client().subscribe(subject).await.unwrap();
+    let source = source(nats, "held", with_max_ack_pending(4)).await.unwrap();
+    let _held = source.receive(1).await.unwrap();
+    let mut received = 1;
+    while received < 40 {
+        let deliveries = within("a message", source.receive(4)).await.unwrap();
+        received += deliveries.len();
+        let receipts = deliveries.into_iter().map(|delivery| delivery.receipt);
+        source.ack(receipts.collect()).await.unwrap();
+    }
+    requests.unsubscribe().await.unwrap();
+    // At three messages a request, there would be fourteen.
+    let requests = requests.count().await;
+    assert!(requests < 14, "{requests} requests");
 }

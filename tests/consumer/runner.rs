@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use idem_consumer::memory::{MemoryQueue, MemoryReceipt, MemorySource};
+use idem_consumer::memory::{MemoryReceipt, MemorySource};
 use idem_consumer::{BoxError, Delivery, Error, Message, Source, SourceError, Verdict, json};
 use idem_runtime::{Outcome, Store, Tx, idempotent};
 use idem_support::database::{TestDb, pool_options};
@@ -14,7 +14,9 @@ use idem_support::sql::{TestBackend, record};
 use idem_support::wait::{until, within};
 use tokio::sync::{Barrier, Semaphore};
 
-use crate::fixture::{Event, Script, apply, consumer, dead_letters, event, ids};
+use crate::fixture::{
+    Event, Script, apply, consumer, dead_letters, drain, event, ids, parked, queue,
+};
 
 database_tests!(
     errors_and_panics_are_retried_then_parked,
@@ -33,6 +35,7 @@ database_tests!(sqlite:
     nothing_is_acked_if_the_dead_letter_is_refused,
     a_closed_pool_is_an_error,
     prefetch_bounds_what_is_held,
+    large_messages_after_small_ones_stay_near_the_bound,
     a_revoked_delivery_is_neither_run_nor_acked,
     random_failures_keep_each_key_in_order,
 );
@@ -42,29 +45,6 @@ database_tests!(servers:
     a_copy_that_waits_behind_a_slow_one_is_no_dead_letter,
     a_hung_handler_in_a_batch_is_the_only_one_blamed,
 );
-
-fn queue(messages: impl IntoIterator<Item = Message>) -> MemoryQueue {
-    let queue = MemoryQueue::new();
-    messages
-        .into_iter()
-        .for_each(|message| queue.publish(message));
-    queue
-}
-
-async fn drain(queue: &MemoryQueue, running: crate::fixture::Running) {
-    within("every ack", queue.drained()).await;
-    running.stop().await;
-}
-
-/// Each dead letter's error and attempts, sorted.
-async fn parked<DB: TestBackend>(store: &Store<DB>) -> Vec<(String, u32)> {
-    let letters = dead_letters(store).await.into_iter();
-    let mut parked: Vec<_> = letters
-        .map(|dead| (dead.summary.error, dead.summary.attempts))
-        .collect();
-    parked.sort();
-    parked
-}
 
 async fn errors_and_panics_are_retried_then_parked<DB: TestBackend>(db: &TestDb<DB>) {
     let store = db.store().await;
@@ -416,6 +396,20 @@ async fn prefetch_bounds_what_is_held<DB: TestBackend>(db: &TestDb<DB>) {
         within("the run", run).await.unwrap();
         assert!(expected.contains(&most.load(SeqCst)), "{most:?}");
     }
+}
+
+async fn large_messages_after_small_ones_stay_near_the_bound<DB: TestBackend>(db: &TestDb<DB>) {
+    let queue = queue([event("hangs").with_key("k")]);
+    let consumer = consumer(&db.store().await, queue.source()).prefetch(1000);
+    let (health, script) = (consumer.health(), Script::hanging_on("hangs"));
+    let running = script.start(consumer.grace(Duration::ZERO));
+    script.until_runs("hangs", 1).await;
+    let large = Message::new(vec![0; 4 << 20]).with_key("k");
+    (0..200).for_each(|_| queue.publish(large.clone()));
+    until("a full consumer", async || health.report().held > 16).await;
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    assert!(health.report().held <= 19, "{:?}", health.report());
+    running.task.abort();
 }
 
 /// Takes back the deliveries that have a `revoked` header.

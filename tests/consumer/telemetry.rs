@@ -1,11 +1,12 @@
-//! The consumer's counters.
+//! The consumer's counters and gauges.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use idem_consumer::memory::MemoryQueue;
 use idem_support::database::TestDb;
-use idem_support::wait::within;
+use idem_support::wait::{until, within};
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 
 use crate::fixture::{NAME, Script, consumer, event};
@@ -14,6 +15,8 @@ use crate::fixture::{NAME, Script, consumer, event};
 struct Counters {
     retries: Arc<AtomicU64>,
     dead_letters: Arc<AtomicU64>,
+    /// By name, or for the state's by its label.
+    gauges: Mutex<BTreeMap<String, Arc<AtomicU64>>>,
 }
 
 impl Recorder for Counters {
@@ -31,8 +34,10 @@ impl Recorder for Counters {
         }
     }
 
-    fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
-        Gauge::noop()
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
+        let state = key.labels().find(|label| label.key() == "state");
+        let name = state.map_or(key.name(), metrics::Label::value).to_owned();
+        Arc::clone(self.gauges.lock().unwrap().entry(name).or_default()).into()
     }
 
     fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
@@ -46,7 +51,7 @@ impl Recorder for Counters {
 
 /// On one thread, so that every task reports to this test's recorder.
 #[tokio::test]
-async fn retries_and_dead_letters_are_counted() {
+async fn retries_dead_letters_and_health_are_reported() {
     let counters = Counters::default();
     let _recording = metrics::set_default_local_recorder(&counters);
     let (db, queue) = (TestDb::<sqlx::Sqlite>::create().await, MemoryQueue::new());
@@ -55,7 +60,16 @@ async fn retries_and_dead_letters_are_counted() {
     let consumer = consumer(&db.store().await, queue.source()).max_attempts(3);
     let running = Script::failing_on("bad").start(consumer);
     within("every ack", queue.drained()).await;
+    let gauge = |name| {
+        let bits = counters.gauges.lock().unwrap().get(name)?.load(SeqCst);
+        Some(f64::from_bits(bits))
+    };
+    until("the gauges", async || gauge("running") == Some(1.0)).await;
     running.stop().await;
+    let names = ["running", "stopped", "idem_consumer_held_messages"];
+    assert_eq!(names.map(gauge), [0.0, 1.0, 0.0].map(Some));
+    assert!(gauge("idem_consumer_last_success_timestamp_seconds") > Some(1e9));
+    assert!(gauge("idem_consumer_lag_messages").is_some());
     assert_eq!(counters.retries.load(SeqCst), 2);
     assert_eq!(counters.dead_letters.load(SeqCst), 1);
 }

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::error::Error;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use rdkafka::ClientContext;
 use rdkafka::client::OAuthToken;
@@ -20,6 +22,7 @@ use super::offsets::Offsets;
 pub(super) struct Tenure {
     pub topic: String,
     pub partition: i32,
+    pub first_polled: Instant,
     /// `None` once the partition is revoked.
     offsets: Mutex<Option<Offsets>>,
 }
@@ -38,17 +41,21 @@ impl Tenure {
 /// The client's context: it follows rebalances, and leaves the rest to the user's own.
 pub(super) struct Assignment<C> {
     tenures: Mutex<HashMap<(String, i32), Arc<Tenure>>>,
+    commit_failed: AtomicBool,
     user: C,
 }
 
 impl<C> Assignment<C> {
     pub fn new(user: C) -> Self {
-        let tenures = Mutex::default();
-        Self { tenures, user }
+        Self {
+            tenures: Mutex::default(),
+            commit_failed: AtomicBool::new(false),
+            user,
+        }
     }
 
-    /// Notes a record as unfinished.
-    pub fn polled(&self, topic: &str, partition: i32, offset: i64) -> Arc<Tenure> {
+    /// Notes a record as unfinished. Also returns the offset to commit at once, if there is one.
+    pub fn polled(&self, topic: &str, partition: i32, offset: i64) -> (Arc<Tenure>, Option<i64>) {
         let mut tenures = lock(&self.tenures);
         let tenure = tenures
             .entry((topic.to_owned(), partition))
@@ -56,13 +63,19 @@ impl<C> Assignment<C> {
                 Arc::new(Tenure {
                     topic: topic.to_owned(),
                     partition,
+                    first_polled: Instant::now(),
                     offsets: Mutex::new(Some(Offsets::default())),
                 })
             });
-        if let Some(offsets) = lock(&tenure.offsets).as_mut() {
-            offsets.polled(offset);
-        }
-        Arc::clone(tenure)
+        let lowered = lock(&tenure.offsets)
+            .as_mut()
+            .and_then(|offsets| offsets.polled(offset));
+        (Arc::clone(tenure), lowered)
+    }
+
+    /// Whether a commit has failed since this was last asked.
+    pub fn take_commit_failure(&self) -> bool {
+        self.commit_failed.swap(false, Relaxed)
     }
 }
 
@@ -87,6 +100,7 @@ impl<C: ClientContext> ConsumerContext for Assignment<C> {
         if let Err(error) = result
             && !is_nothing_to_commit(&error)
         {
+            self.commit_failed.store(true, Relaxed);
             tracing::warn!(%error, "cannot commit offsets; some records may come again");
         }
     }

@@ -53,7 +53,23 @@ pub(super) fn make_safe(given: &ClientConfig) -> Result<ClientConfig, BoxError> 
                 .into(),
         );
     }
+    if effective.get("isolation.level")? != "read_committed" {
+        return Err(
+            "remove `isolation.level=read_uncommitted`: it delivers the records of aborted \
+            transactions, which their producer never meant to be applied"
+                .into(),
+        );
+    }
     Ok(config)
+}
+
+/// Whether a topic that does not exist is a mistake. A pattern may match nothing yet.
+pub(super) fn topics_must_exist(config: &ClientConfig, topics: &[&str]) -> Result<bool, BoxError> {
+    let creates = config
+        .create_native_config()?
+        .get("allow.auto.create.topics")?
+        == "true";
+    Ok(!creates && !topics.iter().any(|topic| topic.starts_with('^')))
 }
 
 /// How often to poll while no records are wanted. A rebalance waits for every member's next poll.
@@ -82,6 +98,7 @@ mod tests {
             ("auto.offset.reset", "latest", "auto.offset.reset"),
             ("auto.offset.reset", "END", "auto.offset.reset"),
             ("topic.auto.offset.reset", "largest", "auto.offset.reset"),
+            ("isolation.level", "read_uncommitted", "isolation.level"),
             ("group.id", "", "group.id"),
         ] {
             let error = with(name, value).unwrap_err().to_string();

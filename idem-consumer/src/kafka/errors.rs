@@ -22,3 +22,10 @@ pub(super) fn is_fatal(error: &KafkaError) -> bool {
 pub(super) fn is_nothing_to_commit(error: &KafkaError) -> bool {
     error.rdkafka_error_code() == Some(Code::NoOffset)
 }
+
+pub(super) fn is_missing_topic(error: &KafkaError) -> bool {
+    matches!(
+        error.rdkafka_error_code(),
+        Some(Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::InvalidTopic)
+    )
+}

@@ -3,6 +3,7 @@
 mod assignment;
 mod config;
 mod errors;
+mod lag;
 mod offsets;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -21,8 +22,9 @@ use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionL
 use tokio::sync::{Mutex, oneshot};
 
 use self::assignment::{Assignment, Tenure};
-use self::errors::{is_fatal, is_nothing_to_commit};
-use crate::{Delivery, Header, Message, Position, Source, SourceError};
+use self::errors::{is_fatal, is_missing_topic, is_nothing_to_commit};
+use crate::source::{RECEIVE_BYTES, WATCHED_START};
+use crate::{Delivery, Header, History, Message, Position, Source, SourceError};
 
 /// A pause throws away what librdkafka has fetched, so a consumer that is merely slow sets aside this
 /// many records first.
@@ -43,7 +45,9 @@ const RECORDS_BEFORE_PAUSE: usize = 8;
 /// # Ok(()) }
 /// ```
 pub struct KafkaSource<C: ClientContext + 'static = DefaultClientContext> {
-    client: StreamConsumer<Assignment<C>>,
+    client: Arc<StreamConsumer<Assignment<C>>>,
+    /// The subscribed topics, unless one of them may rightly be missing.
+    required_topics: Option<Vec<String>>,
     /// Locked by whoever is polling.
     poller: Mutex<Poller>,
     poll_interval: Duration,
@@ -62,6 +66,7 @@ struct Poller {
 pub struct KafkaReceipt {
     tenure: Arc<Tenure>,
     offset: i64,
+    history: History,
 }
 
 crate::never_a_key!(KafkaReceipt);
@@ -72,8 +77,9 @@ impl KafkaSource {
     ///
     /// # Errors
     ///
-    /// If the configuration is invalid, lacks `group.id`, or would lose messages
-    /// (`enable.auto.offset.store=true`, `auto.offset.reset=latest`).
+    /// If the configuration is invalid, lacks `group.id`, would lose messages
+    /// (`enable.auto.offset.store=true`, `auto.offset.reset=latest`), or would apply aborted ones
+    /// (`isolation.level=read_uncommitted`).
     pub fn subscribe(config: &ClientConfig, topics: &[&str]) -> Result<Self, SourceError> {
         Self::subscribe_with_context(config, topics, DefaultClientContext)
     }
@@ -96,8 +102,10 @@ impl<C: ClientContext + 'static> KafkaSource<C> {
             .create_with_context(Assignment::new(context))
             .map_err(SourceError::fatal)?;
         client.subscribe(topics).map_err(SourceError::fatal)?;
+        let must_exist = config::topics_must_exist(&config, topics).map_err(SourceError::Fatal)?;
         Ok(Self {
-            client,
+            client: Arc::new(client),
+            required_topics: must_exist.then(|| topics.iter().map(|&topic| topic.into()).collect()),
             poller: Mutex::default(),
             poll_interval: config::poll_interval(&config).map_err(SourceError::Fatal)?,
         })
@@ -110,20 +118,57 @@ impl<C: ClientContext + 'static> KafkaSource<C> {
     ) -> Result<(), SourceError> {
         match event {
             Ok(record) => {
-                let offset = record.offset();
-                let tenure =
-                    self.client
-                        .context()
-                        .polled(record.topic(), record.partition(), offset);
+                let (topic, partition, offset) =
+                    (record.topic(), record.partition(), record.offset());
+                let (tenure, lowered) = self.client.context().polled(topic, partition, offset);
+                // What the last owner handled after its last commit comes first.
+                let history = if tenure.first_polled.elapsed() < WATCHED_START {
+                    History::Repeated
+                } else {
+                    History::First
+                };
                 poller.records.push_back(Delivery {
                     message: message(&record),
-                    receipt: KafkaReceipt { tenure, offset },
+                    receipt: KafkaReceipt {
+                        tenure,
+                        offset,
+                        history,
+                    },
                 });
+                if let Some(next) = lowered
+                    && let Err(error) = self.store([((topic, partition), next)], true)
+                {
+                    tracing::warn!(%error, "cannot commit an offset");
+                }
             }
             Err(KafkaError::PartitionEOF(_)) => {}
             Err(error) if is_fatal(&error) => return Err(SourceError::fatal(error)),
+            Err(error) if is_missing_topic(&error) && self.required_topics.is_some() => {
+                let topics = self.required_topics.as_deref().unwrap_or_default();
+                return Err(SourceError::fatal(format!(
+                    "one of the topics {topics:?} does not exist; correct its name, or create it"
+                )));
+            }
             // librdkafka reconnects by itself, with its own backoff.
             Err(error) => tracing::warn!(%error, "Kafka is unavailable"),
+        }
+        Ok(())
+    }
+
+    /// Stores where a successor must read from. The periodic commit never goes below the last one,
+    /// so `commit` has to be set when the log may have gone back.
+    fn store<'a>(
+        &self,
+        prefixes: impl IntoIterator<Item = ((&'a str, i32), i64)>,
+        commit: bool,
+    ) -> KafkaResult<()> {
+        let mut offsets = TopicPartitionList::new();
+        for ((topic, partition), next) in prefixes {
+            offsets.add_partition_offset(topic, partition, Offset::Offset(next))?;
+        }
+        self.client.store_offsets(&offsets)?;
+        if commit {
+            self.client.commit(&offsets, CommitMode::Async)?;
         }
         Ok(())
     }
@@ -147,9 +192,12 @@ impl<C: ClientContext + 'static> Source for KafkaSource<C> {
             self.accept(&mut poller, self.client.recv().await)?;
         }
         let mut events = self.client.stream();
+        let mut bytes = 0;
         while poller.records.len() < limit
+            && bytes < RECEIVE_BYTES
             && let Some(Some(event)) = events.next().now_or_never()
         {
+            bytes += event.as_ref().map_or(0, BorrowedMessage::payload_len);
             self.accept(&mut poller, event)?;
         }
         let count = poller.records.len().min(limit);
@@ -158,7 +206,7 @@ impl<C: ClientContext + 'static> Source for KafkaSource<C> {
 
     async fn ack(&self, receipts: Vec<KafkaReceipt>) -> Result<(), SourceError> {
         let mut prefixes = BTreeMap::new();
-        for KafkaReceipt { tenure, offset } in &receipts {
+        for KafkaReceipt { tenure, offset, .. } in &receipts {
             if let Some(next) = tenure.finish(*offset) {
                 prefixes.insert((tenure.topic.as_str(), tenure.partition), next);
             }
@@ -167,13 +215,8 @@ impl<C: ClientContext + 'static> Source for KafkaSource<C> {
             return Ok(());
         }
         // Rebalances happen only inside a poll, on this same task, so none can come in between.
-        let mut offsets = TopicPartitionList::new();
-        for ((topic, partition), next) in prefixes {
-            let added = offsets.add_partition_offset(topic, partition, Offset::Offset(next));
-            added.map_err(SourceError::fatal)?;
-        }
-        self.client
-            .store_offsets(&offsets)
+        let commit = self.client.context().take_commit_failure();
+        self.store(prefixes, commit)
             .map_err(SourceError::unavailable)
     }
 
@@ -209,16 +252,27 @@ impl<C: ClientContext + 'static> Source for KafkaSource<C> {
         receipt.tenure.is_revoked()
     }
 
+    fn history(&self, receipt: &KafkaReceipt) -> History {
+        receipt.history
+    }
+
+    async fn lag(&self) -> Result<Option<u64>, SourceError> {
+        let client = Arc::clone(&self.client);
+        let lag = on_a_thread(move || lag::measure(&*client)).await?;
+        lag.map_err(SourceError::unavailable)
+    }
+
     async fn close(self, _unfinished: Vec<KafkaReceipt>) -> Result<(), SourceError> {
-        // Both steps block, for long if the cluster is down. Tokio would wait for a blocking task
-        // at exit, but not for a thread.
-        let (report, closed) = oneshot::channel();
-        std::thread::spawn(move || {
+        let close = move || {
             let committed = self.client.commit_consumer_state(CommitMode::Sync);
+            // Dropping the client leaves the group, once no look at the lag is using it.
+            while Arc::strong_count(&self.client) > 1 {
+                std::thread::sleep(Duration::from_millis(10));
+            }
             drop(self);
-            report.send(committed)
-        });
-        match closed.await.map_err(SourceError::unavailable)? {
+            committed
+        };
+        match on_a_thread(close).await? {
             Err(error) if !is_nothing_to_commit(&error) => Err(SourceError::unavailable(error)),
             _ => Ok(()),
         }
@@ -231,6 +285,16 @@ impl<C: ClientContext + 'static> fmt::Debug for KafkaSource<C> {
             .debug_struct("KafkaSource")
             .finish_non_exhaustive()
     }
+}
+
+/// Runs a call that blocks, for long if the cluster is down. Tokio would wait for a blocking task at
+/// exit, but not for a thread.
+async fn on_a_thread<T: Send + 'static>(
+    call: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, SourceError> {
+    let (report, reported) = oneshot::channel();
+    std::thread::spawn(move || drop(report.send(call())));
+    reported.await.map_err(SourceError::unavailable)
 }
 
 fn message(record: &BorrowedMessage<'_>) -> Message {

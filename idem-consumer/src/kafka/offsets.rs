@@ -11,12 +11,16 @@ pub(super) struct Offsets {
     /// How many deliveries of each offset are unfinished.
     unfinished: BTreeMap<i64, u32>,
     next_to_poll: i64,
+    has_polled: bool,
 }
 
 impl Offsets {
-    pub fn polled(&mut self, offset: i64) {
+    /// Returns the offset to commit at once, if the last commit may lie beyond this record.
+    pub fn polled(&mut self, offset: i64) -> Option<i64> {
+        let goes_on = std::mem::replace(&mut self.has_polled, true) && offset >= self.next_to_poll;
         *self.unfinished.entry(offset).or_default() += 1;
         self.next_to_poll = offset + 1;
+        (!goes_on).then(|| self.finished_prefix())
     }
 
     /// Returns the offset from which a successor must read.
@@ -25,6 +29,10 @@ impl Offsets {
             Some(deliveries @ 2..) => *deliveries -= 1,
             _ => drop(self.unfinished.remove(&offset)),
         }
+        self.finished_prefix()
+    }
+
+    fn finished_prefix(&self) -> i64 {
         let first_unfinished = self.unfinished.keys().next().copied();
         first_unfinished.map_or(self.next_to_poll, |first| first.min(self.next_to_poll))
     }
@@ -41,11 +49,16 @@ mod tests {
             let mut offsets = Offsets::default();
             let mut unfinished = Vec::new();
             let mut next = random.i64(0..100);
-            for _ in 0..100 {
+            for step in 0..100 {
                 if unfinished.is_empty() || random.bool() {
                     let offset = (next + random.choice([0, 0, 0, 0, 5, -3]).unwrap()).max(0);
-                    offsets.polled(offset);
                     unfinished.push(offset);
+                    let lowered = (step == 0 || offset < next).then(|| unfinished.iter().min());
+                    assert_eq!(
+                        offsets.polled(offset),
+                        lowered.flatten().copied(),
+                        "seed {seed}"
+                    );
                     next = offset + 1;
                 } else {
                     let offset = unfinished.swap_remove(random.usize(..unfinished.len()));

@@ -1,241 +1,251 @@
-//! One run of a message or a batch, and what it leads to.
+//! One run of a message or a batch, or one parking.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
-use idem_runtime::{Backend, ErrorKind, Slot, Store};
+use idem_runtime::dead_letters::Change;
+use idem_runtime::{Backend, ErrorKind, Slot};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
-use uuid::Uuid;
 
-use super::{health, telemetry};
+use super::database;
+use super::job::{Company, Done, Ended, Job, Origin, Task};
+use super::ledger::{Ledger, attempt};
 use crate::error::describe;
-use crate::policy::{Cause, FREE_INTERRUPTIONS, Failure};
+use crate::policy::{Cause, Classifier, Failure};
 use crate::settings::Settings;
 use crate::source::{CALL_LIMIT, within};
-use crate::{BoxError, Error, Message, Source, SourceError, Verdict};
+use crate::{BoxError, Error, Message, RunError, Source, SourceError, Verdict};
 
 /// A batch starts no more messages after this long. Slow ones, such as those that call out, run in
 /// turn, and would otherwise hold back each other's acks and use up each other's deadline.
 const SLOW_BATCH: Duration = Duration::from_secs(1);
+/// For this long after a commit, an ordinary failure does not put the database in doubt.
+const RECENT: Duration = Duration::from_millis(100);
+/// How often the process may end under a message that runs alone. Once could be a deploy.
+const LONE_CRASHES: u32 = 3;
 
 /// The user's decoder and handler. It returns the handler's run, or `None` to skip the message.
 pub(crate) type Handler<DB> =
-    dyn Fn(Slot<DB>, &Message) -> Result<Option<Run>, Failure> + Send + Sync;
-type Run = BoxFuture<'static, Result<(), Failure>>;
+    dyn Fn(Slot<DB>, &Message) -> Result<Option<Run>, RunError> + Send + Sync;
+/// It returns whether the handler's body ran.
+type Run = BoxFuture<'static, Result<bool, Failure>>;
+pub(crate) type OrderBy = dyn Fn(&Message) -> Option<Bytes> + Send + Sync;
 
-/// A message that the runner holds.
-pub(super) struct Job<R> {
-    pub number: u64,
-    pub message: Message,
-    pub origin: Origin<R>,
-    /// Failures that count towards parking.
-    pub attempts: u32,
-    /// Failures that were put down to the database or the broker.
-    pub interruptions: u32,
-    /// Set after any failure, so that the message does not spoil another batch.
-    pub alone: bool,
-}
-
-pub(super) enum Origin<R> {
-    Broker(R),
-    /// A dead letter that was marked for another run.
-    Parked(Uuid),
-}
-
-/// What the runner does with a job that a worker returns.
-pub(super) enum Next {
-    /// Its effect, or its dead letter, is committed. Nothing else leads to an ack.
-    Finish,
-    RetryIn(Duration),
-    AwaitDatabase,
-    Halt(Error),
+/// The user's code.
+pub(crate) struct Callbacks<DB: Backend> {
+    pub handler: Box<Handler<DB>>,
+    pub classifier: Arc<Classifier>,
+    pub order_by: Option<Box<OrderBy>>,
 }
 
 /// What the workers and the runner share.
 pub(super) struct Shared<DB: Backend, S> {
-    pub store: Store<DB>,
+    pub ledger: Ledger<DB>,
     pub source: S,
     pub settings: Settings,
-    pub handler: Box<Handler<DB>>,
+    pub callbacks: Callbacks<DB>,
+    pub last_commit: watch::Sender<Option<Instant>>,
 }
 
 impl<DB: Backend, S: Source> Shared<DB, S> {
-    /// Runs one job, or several with different keys as a batch.
-    pub async fn work(self: Arc<Self>, jobs: Vec<Job<S::Receipt>>) -> Vec<(Job<S::Receipt>, Next)> {
-        let deadline = self.settings.deadline;
-        let results = match timeout(deadline, self.run(&jobs)).await {
-            Ok(results) => results,
-            Err(_) if jobs.len() == 1 => {
-                let reason = format!("the handler missed its deadline of {deadline:?}");
-                vec![Some(Err(Failure::aborted(reason)))]
+    /// What orders a message.
+    pub fn key_of(&self, message: &Message) -> Result<Option<Bytes>, RunError> {
+        let own = match &self.callbacks.order_by {
+            Some(order_by) if message.size() <= self.settings.max_message_size => {
+                decode(|message| Ok(order_by(message)), message)?
             }
-            // There is no telling whose fault it was, so each gets a deadline of its own.
-            Err(_) => jobs.iter().map(|_| None).collect(),
+            _ => None,
         };
-
-        let any_failed = results.iter().flatten().any(Result::is_err);
-        let outage = any_failed && !health::answers(self.store.pool()).await;
-        let mut decided = Vec::with_capacity(jobs.len());
-        for (mut job, result) in jobs.into_iter().zip(results) {
-            let next = match result {
-                None => Next::RetryIn(Duration::ZERO),
-                Some(Ok(())) => self.succeed(&mut job).await,
-                Some(Err(_)) if outage => Next::AwaitDatabase,
-                Some(Err(failure)) => self.fail(&mut job, failure).await,
-            };
-            decided.push((job, next));
-        }
-        decided
+        Ok(own.or_else(|| message.key.clone()))
     }
 
-    /// The result of each job, or `None` if it has to run again alone.
-    async fn run(&self, jobs: &[Job<S::Receipt>]) -> Vec<Option<Result<(), Failure>>> {
-        if let [job] = jobs {
-            return vec![Some(self.handle(self.store.slot(), &job.message).await)];
+    pub async fn work(self: Arc<Self>, task: Task<S::Receipt>) -> Done<S::Receipt> {
+        let (mut jobs, start) = match task {
+            Task::Run(jobs, start) => (jobs, start),
+            Task::Park(job) => return self.park(job).await,
+        };
+        let mut endings = match &mut *jobs {
+            [job] => vec![self.run_one(job).await],
+            batch => self.run_batch(batch).await,
+        };
+        if endings.iter().any(|ended| matches!(ended, Ended::Applied)) {
+            self.last_commit.send_replace(Some(Instant::now()));
         }
+        if jobs
+            .iter()
+            .zip(&endings)
+            .any(|(job, ended)| self.casts_doubt(job, ended))
+        {
+            match database::examine(&self.ledger.store).await {
+                Ok(true) => {}
+                Ok(false) => endings.iter_mut().for_each(blame_database),
+                Err(error) => return Done::Fatal(Error::Store(error)),
+            }
+        }
+        Done::Ran(jobs.into_iter().zip(endings).collect(), start)
+    }
+
+    /// Whether to ask if the database is there. It costs round trips, which a cheap failure is spared.
+    fn casts_doubt(&self, job: &Job<S::Receipt>, ended: &Ended) -> bool {
+        let Ended::Failed(failure) = ended else {
+            return false;
+        };
+        let is_cheap = (failure.cause, failure.verdict) == (Cause::Handler, Verdict::Retry)
+            && job.record.attempts.saturating_add(1) < self.settings.max_attempts;
+        !(is_cheap
+            && self
+                .last_commit
+                .borrow()
+                .is_some_and(|time| time.elapsed() < RECENT))
+    }
+
+    async fn run_one(&self, job: &mut Job<S::Receipt>) -> Ended {
+        let (Company::Nobody { lone_runs }, Some(mark)) = (job.company, job.mark) else {
+            return self.run_in_time(job).await;
+        };
+        if lone_runs >= LONE_CRASHES {
+            return self.failed(&RunError::EndedProcess(lone_runs));
+        }
+        attempt(
+            "count a lone run",
+            self.ledger.store.crash_marks().count_lone_run(mark),
+        )
+        .await;
+        let ended = self.run_in_time(job).await;
+        // Before the next message runs, which may be the one that ends the process.
+        self.ledger.clear_marks(&[mark]).await;
+        job.mark = None;
+        ended
+    }
+
+    async fn run_in_time(&self, job: &Job<S::Receipt>) -> Ended {
+        let deadline = self.settings.deadline;
+        let run = timeout(deadline, self.handle(self.ledger.store.slot(), job));
+        run.await
+            .unwrap_or_else(|_| self.failed(&RunError::MissedDeadline(deadline)))
+    }
+
+    async fn run_batch(&self, jobs: &[Job<S::Receipt>]) -> Vec<Ended> {
         let (started, limit) = (Instant::now(), SLOW_BATCH.min(self.settings.deadline / 2));
         let handle = |slot, index: usize| {
             let in_time = started.elapsed() < limit;
-            OptionFuture::from(in_time.then(|| self.handle(slot, &jobs[index].message)))
+            OptionFuture::from(in_time.then(|| self.handle(slot, &jobs[index])))
         };
-        self.store.batch(0..jobs.len(), handle).await
+        let batch = self.ledger.store.batch(0..jobs.len(), handle);
+        // Past the deadline there is no telling whose fault it was, so each gets one of its own.
+        let mut endings = timeout(self.settings.deadline, batch)
+            .await
+            .unwrap_or_default();
+        endings.resize_with(jobs.len(), || None);
+        endings
+            .into_iter()
+            .map(|ended| ended.unwrap_or(Ended::CutOff))
+            .collect()
     }
 
-    async fn handle(&self, slot: Slot<DB>, message: &Message) -> Result<(), Failure> {
+    async fn handle(&self, slot: Slot<DB>, job: &Job<S::Receipt>) -> Ended {
+        let message = &job.message;
         let (size, limit) = (message.size(), self.settings.max_message_size);
         if size > limit {
-            return Err(Failure::unreadable(format!(
-                "the message has {size} bytes, and the consumer's `max_message_size` is {limit}"
-            )));
+            return self.failed(&RunError::TooLarge { size, limit });
+        }
+        // If `order_by` panicked the message has the broker's key, and must not run out of turn.
+        if job.key == message.key
+            && let Err(error) = self.key_of(message)
+        {
+            return self.failed(&error);
         }
         let run = async {
-            match (self.handler)(slot, message)? {
-                Some(run) => run.await,
-                None => Ok(()),
+            match (self.callbacks.handler)(slot, message) {
+                Ok(Some(run)) => match run.await {
+                    Ok(true) => Ended::Applied,
+                    Ok(false) => Ended::Skipped,
+                    Err(failure) => Ended::Failed(failure),
+                },
+                Ok(None) => Ended::Skipped,
+                Err(error) => self.failed(&error),
             }
         };
-        let panicked = |panic: Box<dyn Any + Send>| {
-            let reason = format!("the handler panicked: {}", panic_text(&*panic));
-            Err(Failure::aborted(reason))
-        };
-        AssertUnwindSafe(run)
-            .catch_unwind()
-            .await
-            .unwrap_or_else(panicked)
+        let ended = AssertUnwindSafe(run).catch_unwind().await;
+        ended.unwrap_or_else(|panic| self.failed(&RunError::Panicked(panic_text(&*panic))))
     }
 
-    async fn succeed(&self, job: &mut Job<S::Receipt>) -> Next {
-        let Origin::Parked(id) = job.origin else {
-            return Next::Finish;
-        };
-        let removed = self.store.dead_letters().remove(id).await;
-        self.after_store(job, removed.map(drop))
+    fn failed(&self, error: &RunError) -> Ended {
+        Ended::Failed(Failure::classify(error, &*self.callbacks.classifier))
     }
 
-    async fn fail(&self, job: &mut Job<S::Receipt>, failure: Failure) -> Next {
-        let position = job.message.position.clone();
-        // A decoder's error can quote the payload, so only the dead letter gets it.
-        let error = match failure.cause {
-            Cause::Unreadable => "the message is too large or undecodable",
-            _ => &failure.reason,
-        };
-        if failure.cause == Cause::Interrupted && job.interruptions < FREE_INTERRUPTIONS {
-            tracing::warn!(?position, error, "interrupted; retrying");
-            return self.interrupt(job);
-        }
-        job.attempts = job.attempts.saturating_add(1);
-        let attempts = job.attempts;
-        let may_retry =
-            attempts < self.settings.max_attempts && matches!(job.origin, Origin::Broker(_));
-        match failure.verdict {
-            Verdict::Retry if may_retry => {
-                tracing::warn!(?position, attempts, error, "failed; retrying");
-                self.retry(attempts)
-            }
-            Verdict::Retry | Verdict::DeadLetter => {
-                tracing::error!(
-                    ?position,
-                    attempts,
-                    error,
-                    "failed; parking as a dead letter"
-                );
-                let next = self.park(job, &failure.reason).await;
-                if matches!(next, Next::Finish) {
-                    telemetry::count(telemetry::DEAD_LETTERS, &self.settings.name);
-                }
-                next
-            }
-            Verdict::Halt => Next::Halt(Error::Halted {
-                position,
-                reason: failure.reason,
-            }),
-        }
-    }
-
-    /// If parking fails the message runs again, since whatever stopped both may be over by then.
-    async fn park(&self, job: &mut Job<S::Receipt>, reason: &str) -> Next {
-        let table = self.store.dead_letters();
-        let receipt = match &job.origin {
-            Origin::Broker(receipt) => receipt,
-            Origin::Parked(id) => {
-                let kept = table.record_failure(*id, reason).await;
-                return self.after_store(job, kept);
+    async fn park(&self, job: Job<S::Receipt>) -> Done<S::Receipt> {
+        let (message, reason) = (&job.message, &*job.reason);
+        let to_broker = async {
+            match &job.origin {
+                Origin::Broker(receipt) => self.source.dead_letter(receipt, message, reason).await,
+                Origin::Postponed(_) => self.source.dead_letter_postponed(message, reason).await,
+                Origin::Marked(_) => Ok(false),
             }
         };
-        let to_broker = self.source.dead_letter(receipt, &job.message, reason);
-        match within(CALL_LIMIT, to_broker).await {
-            Ok(true) => Next::Finish,
-            Ok(false) => {
-                let letter = job.message.to_letter();
-                let parked = table
-                    .park(&self.settings.name, letter, reason, job.attempts)
-                    .await;
-                self.after_store(job, parked.map(drop))
-            }
-            Err(error @ SourceError::Fatal(_)) => Next::Halt(error.into()),
+        let stored = match within(CALL_LIMIT, to_broker).await {
+            Ok(is_with_broker) => self.store_dead_letter(&job, is_with_broker).await,
+            Err(error @ SourceError::Fatal(_)) => return Done::Fatal(error.into()),
             Err(error) => {
                 tracing::warn!(
                     error = describe(&error),
                     "cannot reach the dead-letter queue"
                 );
-                self.interrupt(job)
+                return Done::NotParked(job);
             }
-        }
-    }
-
-    fn after_store(
-        &self,
-        job: &mut Job<S::Receipt>,
-        written: Result<(), idem_runtime::Error>,
-    ) -> Next {
-        match written {
-            Ok(()) => Next::Finish,
+        };
+        match stored {
+            Ok(()) => Done::Parked(job),
             Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Busy) => {
                 tracing::warn!(
                     error = describe(&error),
                     "cannot write to the dead-letter table"
                 );
-                self.interrupt(job)
+                Done::NotParked(job)
             }
-            Err(source) => Next::Halt(Error::DeadLetter {
-                position: job.message.position.clone(),
+            Err(source) => Done::Fatal(Error::DeadLetter {
+                position: job.message.position,
                 source,
             }),
         }
     }
 
-    fn interrupt(&self, job: &mut Job<S::Receipt>) -> Next {
-        job.interruptions = job.interruptions.saturating_add(1);
-        self.retry(job.interruptions)
+    async fn store_dead_letter(
+        &self,
+        job: &Job<S::Receipt>,
+        is_with_broker: bool,
+    ) -> Result<(), idem_runtime::Error> {
+        let (table, consumer) = (self.ledger.store.dead_letters(), &*self.ledger.consumer);
+        let (error, attempts) = (job.reason.clone(), job.record.attempts);
+        let change = match (&job.origin, is_with_broker) {
+            (Origin::Broker(_), true) => return Ok(()),
+            (Origin::Broker(_), false) => {
+                return table
+                    .park(consumer, job.message.to_letter(), &error, attempts)
+                    .await
+                    .map(drop);
+            }
+            (&Origin::Marked(id), _) => return table.record_failure(id, &error).await,
+            (&Origin::Postponed(id), true) => Change::Remove { id },
+            (&Origin::Postponed(id), false) => Change::Park {
+                id,
+                error,
+                attempts,
+            },
+        };
+        table.retries(consumer)?.change(vec![change]).await
     }
+}
 
-    fn retry(&self, failures: u32) -> Next {
-        telemetry::count(telemetry::RETRIES, &self.settings.name);
-        Next::RetryIn(self.settings.backoff.after(failures))
+fn blame_database(ended: &mut Ended) {
+    if matches!(ended, Ended::Failed(failure) if failure.cause != Cause::Harmful) {
+        *ended = Ended::DatabaseDown;
     }
 }
 
@@ -243,17 +253,14 @@ impl<DB: Backend, S: Source> Shared<DB, S> {
 pub(crate) fn decode<M>(
     decoder: impl Fn(&Message) -> Result<Option<M>, BoxError>,
     message: &Message,
-) -> Result<Option<M>, Failure> {
-    let reason = match catch_unwind(AssertUnwindSafe(|| decoder(message))) {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(error)) => format!("cannot decode the message: {}", describe(&*error)),
-        Err(panic) => format!("the decoder panicked: {}", panic_text(&*panic)),
-    };
-    Err(Failure::unreadable(reason))
+) -> Result<Option<M>, RunError> {
+    let returned = catch_unwind(AssertUnwindSafe(|| decoder(message)));
+    let result = returned.map_err(|panic| RunError::DecoderPanicked(panic_text(&*panic)))?;
+    result.map_err(RunError::Undecodable)
 }
 
-fn panic_text(panic: &(dyn Any + Send)) -> &str {
+fn panic_text(panic: &(dyn Any + Send)) -> String {
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     let literal = panic.downcast_ref::<&str>().copied();
-    formatted.or(literal).unwrap_or("no message")
+    formatted.or(literal).unwrap_or("no message").to_owned()
 }

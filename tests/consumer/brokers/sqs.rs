@@ -15,11 +15,11 @@ pub struct Sqs {
     pub url: String,
     pub client: Client,
     fifo: bool,
-    proxy: Proxy,
+    pub proxy: Proxy,
 }
 
 /// A client that takes nothing from the environment, so that it cannot reach a real account.
-fn client(endpoint: &str) -> Client {
+pub fn client(endpoint: &str) -> Client {
     let config = aws_sdk_sqs::Config::builder()
         .behavior_version(BehaviorVersion::latest())
         .endpoint_url(endpoint.trim_end_matches('/'))

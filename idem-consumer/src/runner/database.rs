@@ -6,15 +6,38 @@
 use std::time::Duration;
 
 use idem_runtime::sqlx::{ConnectOptions, Connection, Pool};
-use idem_runtime::{Backend, sqlx};
+use idem_runtime::{Backend, ErrorKind, Store, sqlx};
 use tokio::time::{sleep, timeout};
 
-use crate::policy::Backoff;
+use crate::backoff::Backoff;
 
 const POOL_LIMIT: Duration = Duration::from_millis(250);
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+const TABLES_LIMIT: Duration = Duration::from_secs(2);
 
-pub(super) async fn answers<DB: Backend>(pool: &Pool<DB>) -> bool {
+/// Whether the database answers.
+///
+/// # Errors
+///
+/// If it does, and one of idem's tables is gone.
+pub(super) async fn examine<DB: Backend>(store: &Store<DB>) -> Result<bool, idem_runtime::Error> {
+    if !answers(store.pool()).await {
+        return Ok(false);
+    }
+    check_tables(store).await.map(|()| true)
+}
+
+/// Fails only if a table is known to be missing.
+pub(super) async fn check_tables<DB: Backend>(
+    store: &Store<DB>,
+) -> Result<(), idem_runtime::Error> {
+    match timeout(TABLES_LIMIT, store.check_consumer_tables()).await {
+        Ok(Err(error)) if error.kind() == ErrorKind::Schema => Err(error),
+        _ => Ok(()),
+    }
+}
+
+async fn answers<DB: Backend>(pool: &Pool<DB>) -> bool {
     let pooled = async { pool.acquire().await?.ping().await };
     // The pool is slow both when it is busy and when it is retrying a dead server.
     let direct = async { pool.connect_options().connect().await?.close().await };

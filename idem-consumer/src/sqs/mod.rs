@@ -1,27 +1,36 @@
 //! Amazon SQS, through [`aws_sdk_sqs`].
 
-use std::error::Error as StdError;
+mod attributes;
+mod errors;
+mod group;
+
 use std::fmt;
 use std::future::Future;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_sdk_sqs::Client;
-use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sqs::error::ProvideErrorMetadata;
 use aws_sdk_sqs::types::{
     BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry,
     DeleteMessageBatchRequestEntry, MessageAttributeValue, MessageSystemAttributeName as System,
+    QueueAttributeName,
 };
 use futures_util::future::join_all;
 
-use crate::source::{CALL_LIMIT, error_header, within};
-use crate::{Delivery, Header, Message, Position, Source, SourceError};
+use self::attributes::Attributes;
+use self::errors::failure;
+use self::group::Place;
+use crate::source::{CALL_LIMIT, RECEIVE_BYTES, error_header, within};
+use crate::{Delivery, History, Message, Position, Source, SourceError};
 
 /// The most messages in one call, and the most attributes on one message.
 const SQS_LIMIT: usize = 10;
 const LONG_POLL_SECONDS: u16 = 10;
 /// How many more calls may follow, side by side, one that came back full.
 const BURST: usize = 7;
+/// The most messages that a queue lets its consumers hold.
+const IN_FLIGHT_LIMIT: usize = 120_000;
 
 /// Reads an SQS queue, standard or FIFO. The messages of a FIFO group run in order.
 ///
@@ -40,7 +49,13 @@ pub struct SqsSource {
 
 /// Settles one SQS delivery.
 #[derive(Clone)]
-pub struct SqsReceipt(Arc<aws_sdk_sqs::types::Message>);
+pub struct SqsReceipt(Arc<Received>);
+
+struct Received {
+    /// Without its body.
+    message: aws_sdk_sqs::types::Message,
+    place: Place,
+}
 
 crate::never_a_key!(SqsReceipt);
 
@@ -96,11 +111,18 @@ impl SqsSource {
             .message_system_attribute_names(System::All);
         let limit = CALL_LIMIT + Duration::from_secs(wait_seconds.into());
         let output = within(limit, async { request.send().await.map_err(failure) }).await?;
-        let messages = output.messages.into_iter().flatten();
-        Ok(messages.map(|message| self.delivery(message)).collect())
+        let mut deliveries = Vec::new();
+        for message in output.messages.into_iter().flatten() {
+            deliveries.push(self.delivery(message, &deliveries));
+        }
+        Ok(deliveries)
     }
 
-    fn delivery(&self, mut received: aws_sdk_sqs::types::Message) -> Delivery<SqsReceipt> {
+    fn delivery(
+        &self,
+        mut received: aws_sdk_sqs::types::Message,
+        earlier: &[Delivery<SqsReceipt>],
+    ) -> Delivery<SqsReceipt> {
         let queue = self.queue_url.rsplit('/').next().unwrap_or_default();
         let id = received.message_id().unwrap_or_default();
         let attributes = received.message_attributes.iter().flatten();
@@ -110,62 +132,30 @@ impl SqsSource {
             topic: queue.to_owned(),
             key: group.map(|group| group.to_owned().into()),
             headers: attributes
-                .map(|(name, value)| header(name, value))
+                .map(|(name, value)| attributes::header(name, value))
                 .collect(),
             position: Position::new(format!("sqs queue {queue} message {id}")),
             body: received.body.take().map(Into::into),
         };
-        let receipt = SqsReceipt(Arc::new(received));
+        let ahead = earlier
+            .iter()
+            .rfind(|earlier| message.key.is_some() && earlier.message.key == message.key);
+        let place = ahead.map_or_else(Place::default, |ahead| ahead.receipt.0.place.next());
+        let receipt = SqsReceipt(Arc::new(Received {
+            message: received,
+            place,
+        }));
         Delivery { message, receipt }
     }
 
-    async fn hide(&self, receipts: &[SqsReceipt], seconds: u16) -> Result<(), SourceError> {
-        let entry = |id, handle| {
-            ChangeMessageVisibilityBatchRequestEntry::builder()
-                .id(id)
-                .set_receipt_handle(handle)
-                .visibility_timeout(seconds.into())
-                .build()
-        };
-        in_batches(receipts, entry, async |entries| {
-            let request = self
-                .client
-                .change_message_visibility_batch()
-                .queue_url(&self.queue_url);
-            Ok(request
-                .set_entries(Some(entries))
-                .send()
-                .await
-                .map_err(failure)?
-                .failed)
-        })
-        .await
-    }
-}
-
-impl Source for SqsSource {
-    type Receipt = SqsReceipt;
-
-    async fn receive(&self, limit: usize) -> Result<Vec<Delivery<SqsReceipt>>, SourceError> {
-        let mut deliveries = self.fetch(limit, LONG_POLL_SECONDS).await?;
-        if deliveries.len() == SQS_LIMIT {
-            // FIFO order holds, since SQS gives a group to one call at a time. A failure here will
-            // show in the next long poll.
-            let calls = (limit.saturating_sub(SQS_LIMIT) / SQS_LIMIT).min(BURST);
-            let more = join_all((0..calls).map(|_| self.fetch(SQS_LIMIT, 0))).await;
-            deliveries.extend(more.into_iter().flatten().flatten());
-        }
-        Ok(deliveries)
-    }
-
-    async fn ack(&self, receipts: Vec<SqsReceipt>) -> Result<(), SourceError> {
+    async fn delete(&self, receipts: &[SqsReceipt]) -> Result<(), SourceError> {
         let entry = |id, handle| {
             DeleteMessageBatchRequestEntry::builder()
                 .id(id)
                 .set_receipt_handle(handle)
                 .build()
         };
-        in_batches(&receipts, entry, async |entries| {
+        in_batches(receipts, entry, Place::was_deleted, async |entries| {
             let request = self
                 .client
                 .delete_message_batch()
@@ -180,25 +170,16 @@ impl Source for SqsSource {
         .await
     }
 
-    fn keep_alive_interval(&self) -> Option<Duration> {
-        Some(Duration::from_secs(self.visibility_seconds.into()) / 3)
-    }
-
-    async fn keep_alive(&self, receipts: Vec<SqsReceipt>) -> Result<(), SourceError> {
-        self.hide(&receipts, self.visibility_seconds).await
-    }
-
-    async fn dead_letter(
+    async fn send_dead_letter(
         &self,
-        receipt: &SqsReceipt,
         message: &Message,
+        mut attributes: Attributes,
+        id: Option<&str>,
         error: &str,
     ) -> Result<bool, SourceError> {
         let Some(url) = &self.dead_letter_url else {
             return Ok(false);
         };
-        let original = &*receipt.0;
-        let mut attributes = original.message_attributes.clone().unwrap_or_default();
         if attributes.len() < SQS_LIMIT {
             let (name, error) = error_header(error);
             // Quoted, because SQS refuses some characters, and an empty value.
@@ -218,10 +199,12 @@ impl Source for SqsSource {
             ))
             .set_message_attributes(Some(attributes));
         if is_fifo(url) {
-            let group = system(original, &System::MessageGroupId).or(original.message_id());
-            request = request
-                .set_message_group_id(group.map(str::to_owned))
-                .set_message_deduplication_id(original.message_id.clone());
+            let id = id.map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
+            let group = message
+                .key
+                .as_deref()
+                .map_or_else(|| id.as_str().into(), String::from_utf8_lossy);
+            request = request.message_group_id(group).message_deduplication_id(id);
         }
         match request.send().await {
             Ok(_) => Ok(true),
@@ -237,6 +220,132 @@ impl Source for SqsSource {
         }
     }
 
+    async fn hide(&self, receipts: &[SqsReceipt], seconds: u16) -> Result<(), SourceError> {
+        let entry = |id, handle| {
+            ChangeMessageVisibilityBatchRequestEntry::builder()
+                .id(id)
+                .set_receipt_handle(handle)
+                .visibility_timeout(seconds.into())
+                .build()
+        };
+        in_batches(
+            receipts,
+            entry,
+            |_| (),
+            async |entries| {
+                let request = self
+                    .client
+                    .change_message_visibility_batch()
+                    .queue_url(&self.queue_url);
+                Ok(request
+                    .set_entries(Some(entries))
+                    .send()
+                    .await
+                    .map_err(failure)?
+                    .failed)
+            },
+        )
+        .await
+    }
+}
+
+impl Source for SqsSource {
+    type Receipt = SqsReceipt;
+
+    async fn receive(&self, limit: usize) -> Result<Vec<Delivery<SqsReceipt>>, SourceError> {
+        let mut deliveries = self.fetch(limit, LONG_POLL_SECONDS).await?;
+        if deliveries.len() == SQS_LIMIT {
+            // FIFO order holds, since SQS gives a group to one call at a time. A failure here will
+            // show in the next long poll.
+            let bytes: usize = deliveries.iter().map(|each| each.message.size()).sum();
+            let calls = (limit.saturating_sub(SQS_LIMIT) / SQS_LIMIT)
+                .min(BURST)
+                .min(RECEIVE_BYTES / bytes.max(1));
+            let more = join_all((0..calls).map(|_| self.fetch(SQS_LIMIT, 0))).await;
+            deliveries.extend(more.into_iter().flatten().flatten());
+        }
+        Ok(deliveries)
+    }
+
+    async fn ack(&self, mut receipts: Vec<SqsReceipt>) -> Result<(), SourceError> {
+        let mut result = Ok(());
+        loop {
+            let due: Vec<_> = receipts
+                .extract_if(.., |receipt| receipt.0.place.may_be_deleted())
+                .collect();
+            if due.is_empty() {
+                return result;
+            }
+            result = result.and(self.delete(&due).await);
+        }
+    }
+
+    fn keep_alive_interval(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.visibility_seconds.into()) / 3)
+    }
+
+    async fn keep_alive(&self, receipts: Vec<SqsReceipt>) -> Result<(), SourceError> {
+        self.hide(&receipts, self.visibility_seconds).await
+    }
+
+    fn unacked_limit(&self) -> Option<usize> {
+        Some(IN_FLIGHT_LIMIT)
+    }
+
+    fn history(&self, receipt: &SqsReceipt) -> History {
+        match system(&receipt.0.message, &System::ApproximateReceiveCount) {
+            Some("1") => History::First,
+            Some(_) => History::Repeated,
+            None => History::Unknown,
+        }
+    }
+
+    async fn lag(&self) -> Result<Option<u64>, SourceError> {
+        let waiting = QueueAttributeName::ApproximateNumberOfMessages;
+        let request = self
+            .client
+            .get_queue_attributes()
+            .queue_url(&self.queue_url);
+        let output = request
+            .attribute_names(waiting.clone())
+            .send()
+            .await
+            .map_err(failure)?;
+        Ok(output
+            .attributes()
+            .and_then(|all| all.get(&waiting)?.parse().ok()))
+    }
+
+    async fn dead_letter(
+        &self,
+        receipt: &SqsReceipt,
+        message: &Message,
+        error: &str,
+    ) -> Result<bool, SourceError> {
+        let attributes = receipt
+            .0
+            .message
+            .message_attributes
+            .clone()
+            .unwrap_or_default();
+        self.send_dead_letter(message, attributes, receipt.0.message.message_id(), error)
+            .await
+    }
+
+    async fn dead_letter_postponed(
+        &self,
+        message: &Message,
+        error: &str,
+    ) -> Result<bool, SourceError> {
+        self.send_dead_letter(
+            message,
+            attributes::from_headers(&message.headers),
+            None,
+            error,
+        )
+        .await
+    }
+
     async fn close(self, unfinished: Vec<SqsReceipt>) -> Result<(), SourceError> {
         self.hide(&unfinished, 0).await
     }
@@ -246,6 +355,7 @@ impl Source for SqsSource {
 async fn in_batches<Entry, Fut>(
     receipts: &[SqsReceipt],
     entry: impl Fn(String, Option<String>) -> Result<Entry, aws_sdk_sqs::error::BuildError>,
+    succeeded: impl Fn(&Place),
     call: impl Fn(Vec<Entry>) -> Fut,
 ) -> Result<(), SourceError>
 where
@@ -253,7 +363,9 @@ where
 {
     let mut calls = Vec::new();
     for batch in receipts.chunks(SQS_LIMIT) {
-        let handles = batch.iter().map(|receipt| receipt.0.receipt_handle.clone());
+        let handles = batch
+            .iter()
+            .map(|receipt| receipt.0.message.receipt_handle.clone());
         let entries = handles
             .enumerate()
             .map(|(id, handle)| entry(id.to_string(), handle));
@@ -263,47 +375,26 @@ where
                 .map_err(SourceError::fatal)?,
         ));
     }
-    for failed in join_all(calls).await {
-        if let Some(entry) = failed?.first() {
-            return Err(SourceError::unavailable(format!(
-                "SQS refused an entry: {}",
-                entry.code
-            )));
+    let mut result = Ok(());
+    for (batch, answer) in receipts.chunks(SQS_LIMIT).zip(join_all(calls).await) {
+        let refused = match answer {
+            Ok(refused) => refused,
+            Err(error) => {
+                result = Err(error);
+                continue;
+            }
+        };
+        for (id, receipt) in batch.iter().enumerate() {
+            match refused.iter().find(|entry| entry.id == id.to_string()) {
+                None => succeeded(&receipt.0.place),
+                Some(entry) => {
+                    let refusal = format!("SQS refused an entry: {}", entry.code);
+                    result = result.and(Err(SourceError::unavailable(refusal)));
+                }
+            }
         }
     }
-    Ok(())
-}
-
-fn failure<E, R>(error: SdkError<E, R>) -> SourceError
-where
-    E: ProvideErrorMetadata + StdError + Send + Sync + 'static,
-    R: fmt::Debug + Send + Sync + 'static,
-{
-    const LASTING: [&str; 5] = [
-        "AWS.SimpleQueueService.NonExistentQueue",
-        "QueueDoesNotExist",
-        "AccessDenied",
-        "AccessDeniedException",
-        "InvalidAddress",
-    ];
-    let is_lasting = error.code().is_some_and(|code| LASTING.contains(&code));
-    if is_lasting || matches!(error, SdkError::ConstructionFailure(_)) {
-        SourceError::fatal(error)
-    } else {
-        SourceError::unavailable(error)
-    }
-}
-
-fn header(name: &str, value: &MessageAttributeValue) -> Header {
-    let binary = value.binary_value().map(AsRef::as_ref);
-    Header {
-        name: name.to_owned(),
-        value: value
-            .string_value()
-            .map(str::as_bytes)
-            .or(binary)
-            .map(Vec::from),
-    }
+    result
 }
 
 fn system<'a>(message: &'a aws_sdk_sqs::types::Message, name: &System) -> Option<&'a str> {
