@@ -1,8 +1,10 @@
 //! The command line.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand};
 use idem_runtime::{Backend, Layout, Store};
 use sqlx::types::Uuid;
@@ -16,7 +18,8 @@ Exit codes:
   1  Failed
   2  The command line is wrong
   3  A message, claim, attempt or dead letter was not found
-  4  Not confirmed, so nothing was changed";
+  4  Not confirmed, so nothing was changed
+  5  `status --check` found something that needs a person";
 
 /// Inspect, prune and repair an idem store.
 #[derive(Parser)]
@@ -84,6 +87,9 @@ pub enum StoreCommand {
         /// Count every row of a large table, instead of estimating from a sample
         #[arg(long)]
         exact: bool,
+        /// Exit with 5 if something needs a person, and say what
+        #[arg(long)]
+        check: bool,
     },
     /// Show whether a message was processed, and its outbound keys
     Lookup(Lookup),
@@ -101,6 +107,12 @@ pub enum StoreCommand {
     Reset(Reset),
     /// List the messages that may have called out and never committed
     Attempts {
+        /// Only this handler's
+        #[arg(long, value_name = "NAME")]
+        handler: Option<String>,
+        /// Only those first tried at least this long ago, such as 1d
+        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+        older_than: Option<Duration>,
         /// How many, oldest first
         #[arg(long, default_value_t = 50)]
         limit: u32,
@@ -210,11 +222,17 @@ pub struct Reset {
 #[derive(Args)]
 pub struct Release {
     /// The handler's name, as `status` shows it
-    #[arg(required_unless_present = "id", requires = "key")]
+    #[arg(required_unless_present_any = ["id", "older_than"])]
     pub handler: Option<String>,
     /// The message's key: a value for each field of the handler's `key`
-    #[arg(allow_negative_numbers = true)]
+    #[arg(allow_negative_numbers = true, required_unless_present_any = ["id", "older_than"])]
     pub key: Vec<String>,
+    /// Release every unresolved message first tried at least this long ago, of HANDLER or of all
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    #[arg(conflicts_with_all = ["key", "id", "version", "scope"])]
+    pub older_than: Option<Duration>,
+    #[command(flatten)]
+    pub pace: Pace,
     /// The message's id, as `attempts` shows it, in place of its handler, key and scope
     #[arg(long, conflicts_with_all = ["handler", "scope"])]
     pub id: Option<Uuid>,
@@ -240,13 +258,53 @@ pub struct Import {
     pub scope: Scope,
 }
 
+#[derive(Args, Clone, Copy)]
+pub struct Pace {
+    /// Only say how many there are
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Change at most this many a second
+    #[arg(long, value_name = "COUNT")]
+    pub rate: Option<NonZeroU32>,
+}
+
+#[derive(Args)]
+pub struct DeadFilter {
+    /// Only this consumer's
+    #[arg(long, value_name = "NAME")]
+    pub consumer: Option<String>,
+    /// Only those parked at least this long ago, such as 7d
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    pub older_than: Option<Duration>,
+    /// Only those whose error holds exactly this text
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    pub error: Option<String>,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+const DEAD_FILTERS: [&str; 5] = ["consumer", "older_than", "error", "scope", "all"];
+
+#[derive(Args)]
+pub struct DeadChange {
+    /// These dead letters, in place of a filter
+    #[arg(value_name = "ID", required_unless_present_any = DEAD_FILTERS, conflicts_with_all = DEAD_FILTERS)]
+    pub ids: Vec<Uuid>,
+    #[command(flatten)]
+    pub filter: DeadFilter,
+    /// Every dead letter
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub pace: Pace,
+}
+
 #[derive(Subcommand)]
 pub enum Dead {
     /// List dead letters, oldest first
     List {
-        /// Only this consumer's
-        #[arg(long, value_name = "NAME")]
-        consumer: Option<String>,
+        #[command(flatten)]
+        filter: DeadFilter,
         /// Begin after this one
         #[arg(long, value_name = "ID")]
         after: Option<Uuid>,
@@ -265,16 +323,7 @@ pub enum Dead {
         raw: bool,
     },
     /// Have their consumer run dead letters again
-    Retry {
-        #[arg(required_unless_present = "consumer", value_name = "ID")]
-        ids: Vec<Uuid>,
-        /// All of this consumer's
-        #[arg(long, conflicts_with = "ids", value_name = "NAME")]
-        consumer: Option<String>,
-    },
+    Retry(DeadChange),
     /// Delete dead letters for good
-    Drop {
-        #[arg(required = true, value_name = "ID")]
-        ids: Vec<Uuid>,
-    },
+    Drop(DeadChange),
 }

@@ -1,6 +1,7 @@
 //! `idem`, the operator's command. Each subcommand is a thin call to `idem_runtime`.
 
 mod args;
+mod bulk;
 mod commands;
 mod console;
 mod database;
@@ -25,6 +26,7 @@ enum Exit {
     Usage = 2,
     NotFound = 3,
     Declined = 4,
+    NeedsPerson = 5,
 }
 
 #[tokio::main(flavor = "current_thread")]

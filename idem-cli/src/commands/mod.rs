@@ -99,15 +99,19 @@ async fn on_store<DB: Backend>(
             let line = format!("idem's tables are up to date, with the {layout} layout.");
             Ok(Report::new([line], json!({ "layout": layout })))
         }
-        StoreCommand::Status { exact } => status::run(store, exact).await,
+        StoreCommand::Status { exact, check } => status::run(store, exact, check).await,
         StoreCommand::Lookup(lookup) => claims::lookup(store, &lookup).await,
         StoreCommand::Prune { dry_run } => prune::run(store, dry_run).await,
         StoreCommand::Retention(arguments) => retention::run(store, &arguments, console).await,
         StoreCommand::Forget(messages) => claims::forget(store, &messages, console).await,
         StoreCommand::Reset(reset) => reset::run(store, &reset, console).await,
-        StoreCommand::Attempts { limit } => attempts::list(store, limit).await,
+        StoreCommand::Attempts {
+            handler,
+            older_than,
+            limit,
+        } => attempts::list(store, handler.as_deref(), older_than, limit).await,
         StoreCommand::Release(release) => attempts::release(store, &release, console).await,
         StoreCommand::Import(import) => import::run(store, &import, console).await,
-        StoreCommand::Dead(command) => dead::run(&store.dead_letters(), command, console).await,
+        StoreCommand::Dead(command) => dead::run(store, command, console).await,
     }
 }

@@ -1,13 +1,21 @@
 //! `idem status`.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use idem_runtime::admin::{Counting, HandlerStatus, Status};
+use idem_runtime::dead_letters::{Count, Postponed};
 use idem_runtime::{Backend, Store};
 use serde_json::{Value, json};
 
-use super::size;
+use super::{attempts, size};
 use crate::console::{Report, progress};
-use crate::text;
+use crate::{Exit, text};
+
+/// An attempt that is younger than this may still be running, or be retried.
+const UNRESOLVED_FOR: Duration = Duration::from_hours(1);
+/// How far past its retention a claim may be, between two prunings.
+const UNPRUNED_FOR: Duration = Duration::from_hours(48);
 
 const HEADINGS: [&str; 9] = [
     "HANDLER",
@@ -21,7 +29,7 @@ const HEADINGS: [&str; 9] = [
     ">UNRESOLVED",
 ];
 
-pub async fn run<DB: Backend>(store: &Store<DB>, exact: bool) -> Result<Report> {
+pub async fn run<DB: Backend>(store: &Store<DB>, exact: bool, check: bool) -> Result<Report> {
     let _spinner = progress("Counting", None);
     let counting = if exact {
         Counting::Exact
@@ -30,6 +38,8 @@ pub async fn run<DB: Backend>(store: &Store<DB>, exact: bool) -> Result<Report> 
     };
     let status = store.status(counting).await?;
     let dead_letters = store.dead_letters().counts().await?;
+    let postponed = store.dead_letters().postponed().await?;
+    let problems = problems(store, &status, &dead_letters, &postponed).await?;
 
     let mut lines = if status.handlers.is_empty() {
         vec![
@@ -61,6 +71,13 @@ pub async fn run<DB: Backend>(store: &Store<DB>, exact: bool) -> Result<Report> 
             rows,
         ));
     }
+    lines.extend(postponed.iter().map(|count| {
+        format!(
+            "{} has {} waiting for a retry.",
+            count.consumer,
+            text::count(count.messages, "postponed message")
+        )
+    }));
     let notes = notes(&status);
     if !notes.is_empty() {
         lines.push(String::new());
@@ -70,13 +87,69 @@ pub async fn run<DB: Backend>(store: &Store<DB>, exact: bool) -> Result<Report> 
     let dead_letters = dead_letters
         .iter()
         .map(|count| json!({ "consumer": count.consumer, "parked": count.parked, "marked": count.marked }));
+    let postponed = postponed.iter().map(|count| {
+        json!({ "consumer": count.consumer, "messages": count.messages, "overdue": count.overdue })
+    });
     let json = json!({
         "handlers": status.handlers.iter().map(json::<DB>).collect::<Value>(),
         "claims_estimated": status.claims_estimated,
         "entities_estimated": status.entities_estimated,
         "dead_letters": dead_letters.collect::<Value>(),
+        "postponed": postponed.collect::<Value>(),
+        "problems": problems,
     });
-    Ok(Report::new(lines, json))
+    let (lines, exit) = match (check, problems.is_empty()) {
+        (false, _) => (lines, Exit::Done),
+        (true, true) => (vec!["Nothing needs a person.".to_owned()], Exit::Done),
+        (true, false) => (problems, Exit::NeedsPerson),
+    };
+    Ok(Report::Result { lines, json, exit })
+}
+
+/// What will not mend itself.
+async fn problems<DB: Backend>(
+    store: &Store<DB>,
+    status: &Status,
+    dead_letters: &[Count],
+    postponed: &[Postponed],
+) -> Result<Vec<String>> {
+    let mut problems = Vec::new();
+    for Count {
+        consumer, parked, ..
+    } in dead_letters
+    {
+        let letters = text::count(*parked, "dead letter");
+        problems.push(format!("{consumer} has {letters}: see `idem dead list`."));
+    }
+    for Postponed {
+        consumer, overdue, ..
+    } in postponed.iter().filter(|count| count.overdue > 0)
+    {
+        let messages = text::count(*overdue, "postponed message");
+        problems.push(format!("{consumer} has {messages} over an hour late: check that a consumer of that name is running."));
+    }
+    if let Some(oldest) = attempts::unresolved(store, None, Some(UNRESOLVED_FOR), 1)
+        .await?
+        .pop()
+    {
+        let (handler, since) = (oldest.handler, text::time(oldest.first_tried));
+        problems.push(format!(
+            "{handler} has had an unresolved attempt since {since}: see `idem attempts`."
+        ));
+    }
+    for handler in &status.handlers {
+        let age = handler.oldest_claim.and_then(|time| time.elapsed().ok());
+        let past = age
+            .zip(handler.retention)
+            .map(|(age, retention)| age.saturating_sub(retention));
+        if handler.overdue > 0 && past > Some(UNPRUNED_FOR) {
+            problems.push(format!(
+                "{} has claims that nothing prunes: run `idem prune` on a schedule.",
+                handler.name
+            ));
+        }
+    }
+    Ok(problems)
 }
 
 fn row<DB: Backend>(handler: &HandlerStatus, status: &Status) -> [String; 9] {

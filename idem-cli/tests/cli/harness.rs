@@ -13,6 +13,7 @@ pub const FAILED: i32 = 1;
 pub const USAGE: i32 = 2;
 pub const NOT_FOUND: i32 = 3;
 pub const DECLINED: i32 = 4;
+pub const NEEDS_PERSON: i32 = 5;
 
 #[derive(Debug)]
 pub struct Ran {

@@ -3,6 +3,7 @@
 mod handlers;
 mod harness;
 
+mod bulk;
 mod claims;
 mod dead;
 mod files;
