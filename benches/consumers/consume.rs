@@ -2,11 +2,12 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use futures_util::StreamExt;
+use idem_consumer::amqp::AmqpSource;
 use idem_consumer::kafka::KafkaSource;
 use idem_consumer::nats::NatsSource;
 use idem_consumer::{Consumer, Source};
@@ -19,7 +20,7 @@ use tokio::sync::{Mutex, Notify};
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
-use crate::{Broker, Report, Run, Way};
+use crate::run::{Broker, Report, Run, Way};
 
 const WORKERS: usize = 8;
 
@@ -32,6 +33,8 @@ struct Deposit {
     event_id: String,
     account: String,
     amount: i64,
+    fails: bool,
+    is_slow: bool,
 }
 
 async fn write(executor: impl PgExecutor<'_>, deposit: &Deposit) -> sqlx::Result<()> {
@@ -45,8 +48,14 @@ async fn write(executor: impl PgExecutor<'_>, deposit: &Deposit) -> sqlx::Result
 }
 
 #[idempotent(key = "event_id", strategy = "dedup_table")]
-async fn credit(tx: &mut Tx<Postgres>, deposit: &Deposit) -> sqlx::Result<()> {
-    write(&mut *tx, deposit).await
+async fn credit(tx: &mut Tx<Postgres>, deposit: &Deposit) -> anyhow::Result<()> {
+    write(&mut *tx, deposit).await?;
+    anyhow::ensure!(!deposit.fails, "this deposit always fails");
+    if deposit.is_slow {
+        // Slower than the broker, so that the consumer fills up.
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+    Ok(())
 }
 
 /// The usual recipe.
@@ -92,7 +101,7 @@ pub async fn run(run: Run) -> anyhow::Result<Report> {
     // Open every connection before the clock starts.
     drop(futures_util::future::try_join_all((0..=WORKERS).map(|_| pool.acquire())).await?);
     let clock = Arc::new(Clock {
-        left: run.messages.into(),
+        left: run.load.healthy().into(),
         ..Clock::default()
     });
     let mut kafka = ClientConfig::new();
@@ -104,6 +113,20 @@ pub async fn run(run: Run) -> anyhow::Result<Report> {
         (Broker::Nats, Way::HandWritten) => nats_by_hand(nats(&run).await?, &pool, &clock).await?,
         (Broker::KafkaMock, Way::HandWritten) => {
             kafka_by_hand(kafka, &run.topic, &pool, &clock).await?;
+        }
+        (Broker::RabbitMq, Way::HandWritten) => {
+            anyhow::bail!("there is no hand-written loop for RabbitMQ")
+        }
+        (Broker::RabbitMq, way) => {
+            let server = Arc::<str>::from(&*run.server);
+            let source = AmqpSource::new(&run.topic, move || {
+                let server = Arc::clone(&server);
+                async move {
+                    lapin::Connection::connect(&server, lapin::ConnectionProperties::default())
+                        .await
+                }
+            });
+            through_idem(source, way, pool, &clock).await?;
         }
         (Broker::Nats, way) => {
             through_idem(NatsSource::new(nats(&run).await?)?, way, pool, &clock).await?;
@@ -124,7 +147,8 @@ pub async fn run(run: Run) -> anyhow::Result<Report> {
         .zip(clock.ended.get())
         .context("the run ended early")?;
     Ok(Report {
-        per_second: f64::from(u32::try_from(run.messages)?) / (*ended - *started).as_secs_f64(),
+        per_second: f64::from(u32::try_from(run.load.healthy())?)
+            / (*ended - *started).as_secs_f64(),
         peak_kib: peak_kib(),
     })
 }

@@ -1,7 +1,8 @@
-//! End-to-end speed and memory of the consumer, on NATS and on librdkafka's mock cluster.
+//! End-to-end speed and memory of the consumer, on NATS, RabbitMQ and librdkafka's mock cluster.
 //!
 //! ```sh
-//! scripts/with-servers postgres nats -- cargo bench --bench consumers --features kafka,nats
+//! IDEM_NATS_MAX_PAYLOAD=8MB scripts/with-servers postgres nats rabbitmq -- \
+//!     cargo bench --bench consumers --features amqp,kafka,nats
 //! ```
 //!
 //! Every run is a process of its own that works through a backlog, so that its peak memory can be
@@ -9,16 +10,17 @@
 
 mod backlog;
 mod consume;
+mod run;
 
 use std::env;
 
 use clap::{Parser, ValueEnum};
 use idem_support::database::TestDb;
-use serde::{Deserialize, Serialize};
 use sqlx::Postgres;
 use tokio::process::Command;
 
 use crate::backlog::Backlog;
+use crate::run::{Broker, Load, Report, Run, Way};
 
 /// The variable that makes this program one run. It holds a [`Run`].
 const CHILD: &str = "IDEM_BENCH_RUN";
@@ -42,37 +44,8 @@ struct Options {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Measure {
     Speed,
+    Failures,
     Memory,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-enum Broker {
-    Nats,
-    KafkaMock,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-enum Way {
-    HandWritten,
-    Idem,
-    IdemBatches,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Run {
-    broker: Broker,
-    way: Way,
-    messages: usize,
-    database: String,
-    server: String,
-    topic: String,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Report {
-    per_second: f64,
-    /// Known on Linux only.
-    peak_kib: Option<u32>,
 }
 
 #[tokio::main]
@@ -83,63 +56,88 @@ async fn main() -> anyhow::Result<()> {
         return Ok(());
     }
     let options = Options::parse();
-    if options.only != Some(Measure::Memory) {
-        speed(&options).await?;
+    let wants = |measure| options.only.is_none_or(|only| only == measure);
+    if wants(Measure::Speed) {
+        let ways = [Way::HandWritten, Way::Idem, Way::IdemBatches];
+        let cases = ways.map(|way| (way, Load::Healthy(options.messages)));
+        compare(&[Broker::Nats, Broker::KafkaMock], &cases, options.rounds).await?;
     }
-    if options.only != Some(Measure::Speed) {
+    if wants(Measure::Failures) {
+        for way in [Way::Idem, Way::IdemBatches] {
+            let cases =
+                [Load::Healthy, Load::TenthFailing].map(|load| (way, load(options.messages)));
+            compare(
+                &[Broker::Nats, Broker::KafkaMock, Broker::RabbitMq],
+                &cases,
+                options.rounds,
+            )
+            .await?;
+        }
+    }
+    if wants(Measure::Memory) {
         memory().await?;
     }
     Ok(())
 }
 
-async fn speed(options: &Options) -> anyhow::Result<()> {
-    const WAYS: [Way; 3] = [Way::HandWritten, Way::Idem, Way::IdemBatches];
-    println!("| Broker | Way | Messages a second | Range | Ratio |\n|---|---|---|---|---|");
-    for broker in [Broker::Nats, Broker::KafkaMock] {
-        let backlog = Backlog::publish(broker, options.messages).await?;
-        let mut rates = WAYS.map(|_| Vec::new());
-        // The ways take turns, so that a slow spell of the machine hits them alike.
-        for _ in 0..options.rounds.max(1) {
-            for (way, rates) in WAYS.into_iter().zip(&mut rates) {
-                rates.push(measure(&backlog, way).await?.per_second);
+/// Prints each case's healthy messages a second, and its ratio to the first case.
+async fn compare(brokers: &[Broker], cases: &[(Way, Load)], rounds: usize) -> anyhow::Result<()> {
+    println!(
+        "\n| Broker | Way | Load | Messages a second | Range | Ratio |\n|---|---|---|---|---|---|"
+    );
+    for &broker in brokers {
+        let mut rates = vec![Vec::new(); cases.len()];
+        // The cases take turns, so that a slow spell of the machine hits them alike.
+        for _ in 0..rounds.max(1) {
+            for (&(way, load), rates) in cases.iter().zip(&mut rates) {
+                rates.push(measure(broker, way, load).await?.per_second);
                 rates.sort_by(f64::total_cmp);
             }
         }
         let median = |rates: &[f64]| rates[rates.len() / 2];
-        for (way, own) in WAYS.iter().zip(&rates) {
+        for ((way, load), own) in cases.iter().zip(&rates) {
             let (rate, low, high) = (median(own), own[0], own[own.len() - 1]);
             let ratio = rate / median(&rates[0]);
-            println!("| {broker:?} | {way:?} | {rate:.0} | {low:.0} to {high:.0} | {ratio:.2} |");
+            println!(
+                "| {broker:?} | {way:?} | {load:?} | {rate:.0} | {low:.0} to {high:.0} | {ratio:.2} |"
+            );
         }
-        backlog.remove().await?;
     }
     Ok(())
 }
 
 async fn memory() -> anyhow::Result<()> {
-    println!("\n| Broker | Backlog | Peak resident memory, with batches |\n|---|---|---|");
-    for broker in [Broker::Nats, Broker::KafkaMock] {
-        for messages in [10_000, 100_000] {
-            let backlog = Backlog::publish(broker, messages).await?;
-            let peak = measure(&backlog, Way::IdemBatches).await?.peak_kib;
+    println!("\n| Broker | Load | Peak resident memory |\n|---|---|---|");
+    let large = Load::SmallThenLarge {
+        small: 1000,
+        large: 200,
+    };
+    for broker in [Broker::Nats, Broker::KafkaMock, Broker::RabbitMq] {
+        let mut cases = [10_000, 100_000]
+            .map(|messages| (Way::IdemBatches, Load::Healthy(messages)))
+            .to_vec();
+        // The mock keeps only 5 MiB of a partition.
+        cases.extend((!matches!(broker, Broker::KafkaMock)).then_some((Way::Idem, large)));
+        for (way, load) in cases {
+            let peak = measure(broker, way, load).await?.peak_kib;
             let peak = peak.map_or("unknown".into(), |kib| {
                 format!("{:.1} MiB", f64::from(kib) / 1024.0)
             });
-            println!("| {broker:?} | {messages} | {peak} |");
-            backlog.remove().await?;
+            println!("| {broker:?} | {load:?} | {peak} |");
         }
     }
     Ok(())
 }
 
-/// Runs one way on an empty database, and checks that it applied every message once.
-async fn measure(backlog: &Backlog, way: Way) -> anyhow::Result<Report> {
+/// Runs one way on an empty database, and checks that it applied every healthy message once.
+async fn measure(broker: Broker, way: Way, load: Load) -> anyhow::Result<Report> {
+    let backlog = Backlog::publish(broker, load).await?;
     let db = TestDb::<Postgres>::create().await;
     db.run(consume::TABLES).await;
     let run = Run {
-        broker: backlog.broker,
+        broker,
         way,
-        messages: backlog.messages,
+        load,
         database: db.url().to_owned(),
         server: backlog.server.clone(),
         topic: backlog.topic.clone(),
@@ -159,9 +157,10 @@ async fn measure(backlog: &Backlog, way: Way) -> anyhow::Result<Report> {
         .await
         .remove(0);
     anyhow::ensure!(
-        counts == vec![run.messages.to_string(); 2],
+        counts == vec![load.healthy().to_string(); 2],
         "{way:?} left {counts:?} rows"
     );
     db.remove().await;
+    backlog.remove().await?;
     Ok(serde_json::from_slice(&output.stdout)?)
 }
