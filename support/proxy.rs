@@ -28,6 +28,8 @@ pub enum Cut {
     Request(Point),
     /// The server carries the request out, and the client never gets the reply.
     Reply(Point),
+    /// From this request on nothing is carried, and neither side learns of it.
+    Silence(Point),
 }
 
 /// The proxy. Dropping it cuts its connections and closes its port.
@@ -144,8 +146,8 @@ impl State {
     /// Counts bytes from a client, and returns the planned cut if they reach it.
     fn observe(&mut self, bytes: &[u8], begins_request: bool) -> Option<Cut> {
         self.round_trips += u64::from(begins_request);
-        self.planned
-            .take_if(|(Cut::Request(point) | Cut::Reply(point))| match point {
+        self.planned.take_if(
+            |(Cut::Request(point) | Cut::Reply(point) | Cut::Silence(point))| match point {
                 Point::Word(word) => bytes
                     .split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')
                     .any(|found| found == word.as_bytes()),
@@ -154,7 +156,8 @@ impl State {
                     *others -= u64::from(begins_request);
                     false
                 }
-            })
+            },
+        )
     }
 }
 
@@ -175,12 +178,16 @@ fn accept(listener: &TcpListener, server: &[SocketAddr], shared: &Shared) {
         let (replies, shared) = (link.clone(), shared.clone());
         thread::spawn(move || {
             let _ = replies.carry_replies();
-            replies.close();
+            if !replies.silent.load(SeqCst) {
+                replies.close();
+            }
         });
         thread::spawn(move || {
             let _ = link.carry_requests(&shared);
-            link.close();
-            shared.lock().links.remove(&id);
+            if !link.silent.load(SeqCst) {
+                link.close();
+                shared.lock().links.remove(&id);
+            }
         });
     }
 }
@@ -190,6 +197,7 @@ struct Link {
     server: TcpStream,
     answered: AtomicBool,
     losing_reply: AtomicBool,
+    silent: AtomicBool,
 }
 
 impl Link {
@@ -202,6 +210,7 @@ impl Link {
             server,
             answered: AtomicBool::new(true),
             losing_reply: AtomicBool::new(false),
+            silent: AtomicBool::new(false),
         }))
     }
 
@@ -215,7 +224,11 @@ impl Link {
             match cut {
                 Some(Cut::Request(_)) => return Err(io::ErrorKind::ConnectionAborted.into()),
                 Some(Cut::Reply(_)) => self.losing_reply.store(true, SeqCst),
+                Some(Cut::Silence(_)) => self.silent.store(true, SeqCst),
                 None => {}
+            }
+            if self.silent.load(SeqCst) {
+                return Ok(());
             }
             if begins_request {
                 thread::sleep(delay);
@@ -226,6 +239,9 @@ impl Link {
 
     fn carry_replies(&self) -> io::Result<()> {
         each_chunk(&self.server, |bytes| {
+            if self.silent.load(SeqCst) {
+                return Ok(());
+            }
             if self.losing_reply.load(SeqCst) {
                 // A reply can come in parts, one for each statement. The server hangs up in turn only
                 // once it has run them all.

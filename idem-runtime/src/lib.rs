@@ -95,7 +95,7 @@ pub use crate::flow::{Ambient, Outcome, RunOn, Slot, Tx};
 pub use crate::identity::StableKey;
 #[cfg(feature = "reqwest")]
 pub use crate::outbound::middleware;
-pub use crate::outbound::{OutboundKey, Step};
+pub use crate::outbound::{OutboundKey, Reconciled, Step};
 pub use crate::store::{Store, StoreOptions};
 pub use crate::tables::schema::Layout;
 pub use crate::upkeep::retention::{Prune, PruneProgress, PruneReport};

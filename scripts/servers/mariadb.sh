@@ -23,6 +23,7 @@ prepare() {
 launch() {
     local options=(--no-defaults --datadir="$dir/data" --socket="$dir/socket" --init-file="$dir/init.sql"
         --bind-address=127.0.0.1 --port="$port" --max-connections=400 --character-set-server=utf8mb4)
+    [[ -z ${IDEM_MYSQL_BINLOG-} ]] || options+=(--log-bin="$dir/binlog" --sync-binlog=1)
     if is_mariadb; then
         serve "$(mysql_program mariadbd)" "${options[@]}"
     else

@@ -86,6 +86,19 @@ impl Child {
         drop(self.process.stdin.take());
     }
 
+    /// Sends SIGSTOP.
+    pub async fn freeze(&self) {
+        let stop = format!("kill -STOP {}", self.process.id().unwrap());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &stop])
+                .status()
+                .await
+                .unwrap()
+                .success()
+        );
+    }
+
     /// Sends SIGKILL.
     pub async fn kill(mut self) {
         self.process.kill().await.unwrap();

@@ -23,6 +23,7 @@ database_tests!(
     of_sixteen_copies_one_runs,
     a_waiting_copy_is_a_duplicate_once_the_first_commits,
     one_waiting_copy_applies_once_the_first_fails,
+    copies_of_a_natural_message_take_turns,
     a_broken_constraint_of_the_body_is_not_a_duplicate,
     copies_behind_a_hung_handler_time_out,
 );
@@ -235,6 +236,33 @@ async fn a_hung_handler_holds_up_no_other_key<DB: TestBackend>(db: &TestDb<DB>) 
         assert_eq!(others.unwrap(), [APPLIED; 20]);
         for copy in copies {
             assert_fails(copy, ErrorKind::Busy);
+        }
+    }
+}
+
+/// Each copy has a store of its own, as in another process.
+async fn copies_of_a_natural_message_take_turns<DB: TestBackend>(db: &TestDb<DB>) {
+    let (firsts, seconds) = (stores(db, 2).await, stores(db, 2).await);
+    for (level, pair) in firsts.iter().zip(&seconds).enumerate() {
+        for n in 0..5 {
+            let id = format!("m{level}.{n}");
+            let copies = [pair.0, pair.1].map(|store| {
+                Handler::Natural.run(store, &id, async |tx| {
+                    if run(
+                        &mut *tx,
+                        &format!("SELECT 1 FROM effects WHERE label = '{id}'"),
+                    )
+                    .await?
+                    .is_empty()
+                    {
+                        tokio::time::sleep(Duration::from_millis(20)).await;
+                        record(&mut *tx, &id).await?;
+                    }
+                    Ok(())
+                })
+            });
+            assert_eq!(try_join_all(copies).await.expect(&id), [APPLIED; 2]);
+            assert_eq!(applications(db, &id).await, 1, "{id}");
         }
     }
 }

@@ -2,20 +2,27 @@
 
 use std::pin::pin;
 
-use idem_runtime::ErrorKind;
+use futures_util::future::join_all;
+use idem_runtime::{ErrorKind, Store};
 use idem_support::database::{Server, TestDb};
 use idem_support::database_tests;
-use idem_support::sql::{Dialect, TestBackend, run};
-use sqlx::{Postgres, Sqlite};
+use idem_support::sql::{Dialect, TestBackend, record, run};
+use idem_support::wait::{until, within};
+use sqlx::{MySql, Postgres, Sqlite};
 
-use crate::harness::{APPLIED, DUPLICATE, Handler, Pause, assert_fails, assert_redelivery_applies};
+use crate::harness::{
+    APPLIED, DUPLICATE, Handler, Pause, assert_fails, assert_redelivery_applies, assert_waits,
+};
 
-database_tests!(sqlite: synchronous_is_at_least_full);
+database_tests!(sqlite: synchronous_is_extra);
 database_tests!(postgres: synchronous_commit_is_never_off_or_weakened);
+database_tests!(sqlite: a_database_with_no_journal_is_refused);
+database_tests!(postgres: database_crash_or_not_no_ok_comes_before_the_standby_has_it);
+database_tests!(mysql: database_crash_amid_commits_leaves_the_binlog_and_the_tables_agreed);
 database_tests!(servers: database_crash_keeps_what_was_applied_and_nothing_else);
 
-async fn synchronous_is_at_least_full(db: &TestDb<Sqlite>) {
-    for (session, level) in [("OFF", 2), ("NORMAL", 2), ("FULL", 2), ("EXTRA", 3)] {
+async fn synchronous_is_extra(db: &TestDb<Sqlite>) {
+    for (session, level) in [("OFF", 3), ("NORMAL", 3), ("FULL", 3), ("EXTRA", 3)] {
         let setting = format!("PRAGMA synchronous = {session}");
         let store = db.store_on(db.pool_with(1, &setting).await).await;
         for handler in Handler::ALL {
@@ -55,6 +62,22 @@ async fn synchronous_commit_is_never_off_or_weakened(db: &TestDb<Postgres>) {
         let seen = format!("SELECT setting FROM at_commit WHERE label = '{session}'");
         assert_eq!(db.column(&seen).await, [expected; 3]);
     }
+
+    let store = db.store().await;
+    for (set, expected) in [
+        ("off", "on"),
+        ("local", "local"),
+        ("remote_apply", "remote_apply"),
+    ] {
+        let id = format!("body {set}");
+        let call = Handler::Dedup.run(&store, &id, async |tx| {
+            run(&mut *tx, &format!("SET LOCAL synchronous_commit = {set}")).await?;
+            Ok(record(&mut *tx, &id).await?)
+        });
+        assert_eq!(call.await.unwrap(), APPLIED);
+        let seen = format!("SELECT setting FROM at_commit WHERE label = '{id}'");
+        assert_eq!(db.column(&seen).await, [expected]);
+    }
 }
 
 async fn database_crash_keeps_what_was_applied_and_nothing_else<DB: TestBackend>(db: &TestDb<DB>) {
@@ -81,4 +104,134 @@ async fn database_crash_keeps_what_was_applied_and_nothing_else<DB: TestBackend>
         assert_eq!(handler.deliver(&store, id).await.unwrap(), DUPLICATE);
     }
     assert_redelivery_applies(db, handler, &store, "unfinished").await;
+}
+
+async fn a_database_with_no_journal_is_refused(db: &TestDb<Sqlite>) {
+    let opened = Store::open(db.pool_with(1, "PRAGMA journal_mode = OFF").await).await;
+    assert!(assert_fails(opened.map_err(Into::into), ErrorKind::Misuse).contains("WAL"));
+}
+
+/// It changes the whole server, so it runs with the tests that crash it.
+async fn database_crash_or_not_no_ok_comes_before_the_standby_has_it(db: &TestDb<Postgres>) {
+    async fn await_standby(names: &str) {
+        for statement in [
+            &*format!("ALTER SYSTEM SET synchronous_standby_names = '{names}'"),
+            "SELECT pg_reload_conf()",
+        ] {
+            Server::<Postgres>::run(statement).await.unwrap();
+        }
+    }
+    let end_waits = async |how: &str| {
+        let waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+        until("a wait for the standby", async || {
+            db.int(&format!("SELECT count(*) {waiting}")).await > 0
+        })
+        .await;
+        db.run(&format!("SELECT {how}(pid) {waiting}")).await;
+    };
+    let (store, handler) = (db.store().await, Handler::Dedup);
+    await_standby("*").await;
+    // The server's checkpointer passes the setting on.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+
+    let scenario = async {
+        let (first, ()) = tokio::join!(
+            handler.deliver(&store, "ended"),
+            end_waits("pg_terminate_backend")
+        );
+        assert_fails(first, ErrorKind::Unavailable);
+        let mut cancelled = pin!(handler.deliver(&store, "cancelled"));
+        tokio::select! {
+            result = &mut cancelled => panic!("{result:?}"),
+            () = end_waits("pg_cancel_backend") => {}
+        }
+        assert_waits(&mut cancelled).await;
+        let mut again = pin!(handler.deliver(&store, "ended"));
+        assert_waits(&mut again).await;
+
+        let log = tempfile::tempdir().unwrap();
+        let programs = db
+            .column("SELECT setting FROM pg_config WHERE name = 'BINDIR'")
+            .await;
+        let server =
+            std::env::var("IDEM_POSTGRES_DIRECT_URL").unwrap_or_else(|_| Server::<Postgres>::url());
+        let mut standby = tokio::process::Command::new(format!("{}/pg_receivewal", programs[0]));
+        standby
+            .args(["--synchronous", "--dbname", &server, "--directory"])
+            .arg(log.path());
+        let _standby = standby.kill_on_drop(true).spawn().unwrap();
+        let outcomes = within("the standby", async { tokio::try_join!(cancelled, again) }).await;
+        assert_eq!(outcomes.unwrap(), (APPLIED, DUPLICATE));
+        for outcome in [APPLIED, DUPLICATE] {
+            assert_eq!(
+                handler.deliver(&store, "replicated").await.unwrap(),
+                outcome
+            );
+        }
+    };
+    let passed =
+        futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(scenario)).await;
+    await_standby("").await;
+    passed.unwrap();
+    assert_eq!(db.effects().await, ["cancelled", "ended", "replicated"]);
+}
+
+async fn database_crash_amid_commits_leaves_the_binlog_and_the_tables_agreed(db: &TestDb<MySql>) {
+    let mut applied = Vec::new();
+    for round in 1..=6 {
+        let store = &db.store().await;
+        let workers = (0..8).map(async |worker| {
+            let mut applied = Vec::new();
+            loop {
+                let id = format!("{}.{round}.{worker}.{}", db.name(), applied.len());
+                let delivery = tokio::time::timeout(
+                    std::time::Duration::from_secs(2),
+                    Handler::Dedup.deliver(store, &id),
+                );
+                if !matches!(delivery.await, Ok(Ok(_))) {
+                    return applied;
+                }
+                applied.push(id);
+            }
+        });
+        let crash = async {
+            let enough = i64::try_from(applied.len()).unwrap() + 100;
+            until("some commits", async || {
+                db.int("SELECT count(*) FROM effects").await > enough
+            })
+            .await;
+            Server::<MySql>::crash().await;
+        };
+        applied.extend(
+            tokio::join!(join_all(workers), crash)
+                .0
+                .into_iter()
+                .flatten(),
+        );
+        Server::<MySql>::start().await;
+        assert_eq!(
+            db.run("XA RECOVER").await.len(),
+            0,
+            "round {round} left a transaction prepared"
+        );
+    }
+    let effects = db.effects().await;
+    assert!(applied.iter().all(|id| effects.binary_search(id).is_ok()));
+
+    if db.int("SELECT @@log_bin").await == 1 {
+        let mut logged = 0;
+        for file in db.column("SHOW BINARY LOGS").await {
+            let events = db.run(&format!("SHOW BINLOG EVENTS IN '{file}'")).await;
+            // A statement, or the table of a row.
+            let marks = [
+                format!("VALUES ('{}.", db.name()),
+                format!("({}.effects)", db.name()),
+            ];
+            logged += events
+                .iter()
+                .filter(|event| marks.iter().any(|mark| event[5].contains(mark)))
+                .count();
+        }
+        assert_eq!(logged, effects.len());
+    }
 }

@@ -1,8 +1,9 @@
 //! A body can break its transaction without the client noticing. That is never `Applied`.
 
 use anyhow::bail;
+use futures_util::FutureExt;
 use idem_runtime::{ErrorKind, Tx};
-use idem_support::database::TestDb;
+use idem_support::database::{TestDb, behind_pgbouncer};
 use idem_support::database_tests;
 use idem_support::sql::{Dialect, TestBackend, record, record_sql, run};
 use sqlx::{Acquire, Connection, MySql, Postgres, Sqlite, Transaction};
@@ -17,6 +18,8 @@ database_tests!(
     tx_refuses_a_script_that_ends_the_transaction,
     ending_it_on_the_connection_is_never_applied,
     sql_that_only_mentions_a_commit_runs,
+    nothing_is_written_after_a_rollback_on_the_connection,
+    a_cancelled_savepoint_undoes_no_earlier_write,
     a_nested_commit_does_not_commit,
     a_nested_rollback_undoes_only_its_own_writes,
 );
@@ -137,6 +140,8 @@ async fn tx_refuses_to_end_the_transaction<DB: TestBackend>(db: &TestDb<DB>) {
         (" commit ;", "COMMIT"),
         ("ROLLBACK", "ROLLBACK"),
         ("ROLLBACK; BEGIN", "ROLLBACK"),
+        ("ROLLBACK -- nothing to do", "ROLLBACK"),
+        ("COMMIT/**/", "COMMIT"),
     ];
     assert_tx_refuses(db, &endings).await;
 }
@@ -151,8 +156,17 @@ async fn tx_refuses_a_script_that_ends_the_transaction<DB: TestBackend>(db: &Tes
     assert_tx_refuses(db, &endings).await;
 }
 
-/// PostgreSQL obeys such a `COMMIT`. It commits the claim too, so there is still one effect.
+async fn uses_xa<DB: TestBackend>(db: &TestDb<DB>) -> bool {
+    DB::DIALECT == Dialect::MySql
+        && db
+            .int("SELECT @@log_bin AND version() LIKE '%MariaDB%'")
+            .await
+            == 0
+}
+
+/// MariaDB with a binlog obeys such a `COMMIT`. It commits the claim too, so there is still one effect.
 async fn ending_it_on_the_connection_is_never_applied<DB: TestBackend>(db: &TestDb<DB>) {
+    let uses_xa = uses_xa(db).await;
     let store = db.store_on(db.pool(1).await).await;
     for handler in Handler::ALL {
         for ending in ["COMMIT", "ROLLBACK", "COMMIT; BEGIN", "ROLLBACK; BEGIN"] {
@@ -161,17 +175,13 @@ async fn ending_it_on_the_connection_is_never_applied<DB: TestBackend>(db: &Test
                 record(&mut *tx, &id).await?;
                 let result = Route::Connection.run(tx, ending).await;
                 // MySQL refuses the statement and leaves the transaction whole.
-                if DB::DIALECT == Dialect::MySql {
+                if uses_xa {
                     result?;
                 }
                 Ok(())
             });
             let error = format!("{:#}", first.await.expect_err(&id));
-            let cause = if DB::DIALECT == Dialect::MySql {
-                "XAER_RMFAIL"
-            } else {
-                "COMMIT"
-            };
+            let cause = if uses_xa { "XAER_RMFAIL" } else { "COMMIT" };
             assert!(error.contains(cause), "{id}: {error}");
 
             if handler != Handler::Natural {
@@ -206,7 +216,10 @@ async fn sql_that_only_mentions_a_commit_runs<DB: TestBackend>(db: &TestDb<DB>) 
 
 async fn ddl_does_not_commit(db: &TestDb<MySql>) {
     let store = db.store_on(db.pool(1).await).await;
-    for (handler, route) in handlers_and_routes() {
+    let uses_xa = uses_xa(db).await;
+    for (handler, route) in
+        handlers_and_routes().filter(|(_, route)| uses_xa || *route == Route::Tx)
+    {
         for ddl in ["CREATE TABLE made (n INT)", "TRUNCATE TABLE effects"] {
             let id = handler.id((route, ddl));
             let first = handler.run(&store, &id, async |tx| {
@@ -268,6 +281,63 @@ async fn a_nested_rollback_undoes_only_its_own_writes<DB: TestBackend>(db: &Test
         });
         assert_eq!(outcome.await.expect(&id), APPLIED);
         assert_eq!(applications(db, &id).await, 1);
+    }
+    assert_eq!(applications(db, "undone").await, 0);
+}
+
+async fn nothing_is_written_after_a_rollback_on_the_connection<DB: TestBackend>(db: &TestDb<DB>) {
+    if behind_pgbouncer::<DB>() {
+        return eprintln!("not run: behind PgBouncer the next statement is another session's");
+    }
+    let store = db.store_on(db.pool(1).await).await;
+    for (handler, route) in handlers_and_routes() {
+        for ignores_errors in [false, true] {
+            let id = handler.id((route, ignores_errors));
+            let first = handler.run(&store, &id, async |tx| {
+                Route::Connection.run(tx, "ROLLBACK").await?;
+                let written = route.record(tx, &id).await;
+                Ok(written.or_else(|error| ignores_errors.then_some(()).ok_or(error))?)
+            });
+            let error = first.await.expect_err(&id);
+            if DB::DIALECT == Dialect::Postgres {
+                assert_fails(Err::<(), _>(error), ErrorKind::Misuse);
+            }
+            assert_redelivery_applies(db, handler, &store, &id).await;
+        }
+    }
+}
+
+/// sqlx leaves a savepoint in place after rolling back to it, and gives the next the same name.
+async fn a_cancelled_savepoint_undoes_no_earlier_write<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store().await;
+    // With the write and both savepoints on the bare connection, idem has no part in it.
+    for (savepoints, write) in [
+        (Route::Tx, Route::Tx),
+        (Route::Tx, Route::Connection),
+        (Route::Connection, Route::Tx),
+    ] {
+        for earlier_savepoints in [0, 1, 20] {
+            let id = format!("{savepoints:?} {write:?} {earlier_savepoints}");
+            let call = Handler::Dedup.run(&store, &id, async |tx| {
+                for _ in 0..earlier_savepoints {
+                    drop(nested_write(tx, savepoints, "undone").await?);
+                    run(&mut *tx, "SELECT 1").await?;
+                }
+                // A nested handler that fails leaves its savepoint too.
+                Handler::Versioned
+                    .run(&mut *tx, &id, async |_| bail!("failed"))
+                    .await
+                    .unwrap_err();
+                write.record(tx, &id).await?;
+                let _ = nested_write(tx, savepoints, "either")
+                    .await?
+                    .commit()
+                    .now_or_never();
+                Ok(())
+            });
+            let applied = call.await.is_ok();
+            assert_eq!(applications(db, &id).await, i64::from(applied), "{id}");
+        }
     }
     assert_eq!(applications(db, "undone").await, 0);
 }

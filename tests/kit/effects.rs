@@ -26,7 +26,7 @@ database_tests!(
     a_message_may_wait_for_an_earlier_one,
     a_fault_that_needs_two_messages_keeps_both,
 );
-database_tests!(postgres: a_race_between_copies_is_caught);
+database_tests!(servers: copies_of_a_natural_message_do_not_race);
 database_tests!(servers: a_fault_in_a_second_handler_is_caught);
 
 async fn a_sound_handler_passes_in_any_order<DB: TestBackend>(db: &TestDb<DB>) {
@@ -193,7 +193,7 @@ async fn a_redelivery_that_fails_is_caught<DB: TestBackend>(db: &TestDb<DB>) {
     );
 }
 
-async fn a_race_between_copies_is_caught<DB: TestBackend>(db: &TestDb<DB>) {
+async fn copies_of_a_natural_message_do_not_race<DB: TestBackend>(db: &TestDb<DB>) {
     #[idempotent(key = "event_id", strategy = "natural")]
     async fn look_then_insert<DB: TestBackend>(
         tx: &mut Tx<DB>,
@@ -205,10 +205,7 @@ async fn a_race_between_copies_is_caught<DB: TestBackend>(db: &TestDb<DB>) {
         Ok(())
     }
 
-    assert_says(
-        check(db, kit(DEPOSITS), look_then_insert).await,
-        &["arrives twice at once"],
-    );
+    check(db, kit(DEPOSITS), look_then_insert).await.unwrap();
 }
 
 #[derive(Deserialize)]

@@ -1,7 +1,5 @@
 //! Late redeliveries for handlers that call out where the attribute cannot see it.
 
-use std::time::Duration;
-
 use anyhow::ensure;
 use idem_runtime::middleware::IdempotencyKeys;
 use idem_runtime::{Tx, idempotent};
@@ -9,7 +7,6 @@ use idem_support::database::TestDb;
 use idem_support::database_tests;
 use idem_support::sql::{TestBackend, record};
 use idem_support::stripe::{FakeStripe, http_client};
-use idem_support::wait::until;
 use reqwest_middleware::ClientBuilder;
 
 use crate::shop::{APPLIED, Order, Plan, Shop, order, refusal};
@@ -19,7 +16,7 @@ database_tests!(
     a_running_process_learns_it_in_time,
     a_batch_learns_it_too,
 );
-database_tests!(servers: no_call_is_made_if_its_record_fails);
+database_tests!(no_call_is_made_if_its_record_fails);
 
 async fn bill(stripe: &FakeStripe, order: &Order) -> anyhow::Result<()> {
     let client = ClientBuilder::new(http_client())
@@ -69,7 +66,7 @@ async fn a_later_process_learns_it_from_the_first<DB: TestBackend>(db: &TestDb<D
     assert_eq!(unseen(&later, &again, &shop.stripe).await.unwrap(), APPLIED);
 }
 
-/// The other store holds what it knew when it opened, and asks again each quarter of the window.
+/// The other store opened before anyone knew.
 async fn a_running_process_learns_it_in_time<DB: TestBackend>(db: &TestDb<DB>) {
     #[idempotent(
         key = "id",
@@ -95,7 +92,6 @@ async fn a_running_process_learns_it_in_time<DB: TestBackend>(db: &TestDb<DB>) {
     .await
     .unwrap_err();
     shop.expect_records(1).await;
-    tokio::time::sleep(Duration::from_secs(1)).await;
     shop.pass_hours(48).await;
 
     refusal(brief(&other, &order("a", Plan::Succeed), &shop.stripe).await);
@@ -122,16 +118,9 @@ async fn a_batch_learns_it_too<DB: TestBackend>(db: &TestDb<DB>) {
 async fn no_call_is_made_if_its_record_fails<DB: TestBackend>(db: &TestDb<DB>) {
     db.store().await;
     db.run("DROP TABLE idem_attempts").await;
-    // A call waits only a second for its record, which a loaded machine can miss.
-    until("a call that is held back", async || {
-        let shop = Shop::open(db).await;
-        let handled = unseen(
-            &shop.store,
-            &order("a", Plan::FailAfterCharge),
-            &shop.stripe,
-        )
-        .await;
-        handled.is_err() && shop.stripe.requests().is_empty()
-    })
-    .await;
+    let shop = Shop::open(db).await;
+    unseen(&shop.store, &order("a", Plan::Succeed), &shop.stripe)
+        .await
+        .unwrap_err();
+    assert_eq!(shop.stripe.requests().len(), 0);
 }

@@ -7,4 +7,6 @@ mod late;
 mod late_nested;
 mod late_unseen;
 mod rebuild;
+mod reconcile;
+mod records;
 mod telemetry;

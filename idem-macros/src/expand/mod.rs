@@ -11,7 +11,7 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{GenericArgument, PathArguments, Type};
 
 pub use self::call::call;
-use self::signature::{moved_arguments, on, signature, spelt_out};
+use self::signature::{Arguments, consumes_receiver, on, signature, spelt_out};
 use crate::function::Function;
 use crate::signature::Shape;
 use crate::syntax::{generated_at, last_segment};
@@ -42,7 +42,7 @@ pub fn handler(
     } = shape;
     let sig = signature(&function.sig, shape);
     let on = on(shape);
-    let arguments = moved_arguments(&function.sig, shape);
+    let Arguments { kept, given, moved } = Arguments::of(&function.sig, shape);
     let mut returns = spelt_out(&shape.returns);
     InferOpaqueTypes.visit_type_mut(&mut returns);
     // Stated first, so that a `return`, which any macro may hide, coerces its value as in a function.
@@ -57,28 +57,54 @@ pub fn handler(
     let mut block = Group::new(Delimiter::Brace, body.stream());
     block.set_span(generated_at(body.span()));
     let finish = quote_spanned!(generated_at(last_span(&shape.returns))=> finish);
+    let (repeat, after) = if consumes_receiver(&function.sig) {
+        (
+            quote!(Never),
+            quote_spanned!(Span::mixed_site()=> __idem::not_repeated();),
+        )
+    } else {
+        (quote!(Free), TokenStream::new())
+    };
     let statements = quote_spanned! {Span::mixed_site()=>
         use ::idem_runtime::__private as __idem;
         #[allow(clippy::used_underscore_binding)]
         let __call = #call;
-        let mut __run = __idem::enter(#on, __call).await;
-        let __value = match __run.body() {
-            __idem::None => __idem::None,
-            __idem::Some((__tx, __ambient)) => match __ambient.scope(async move {
-                #return_type
-                #[allow(clippy::no_effect_underscore_binding)]
-                let #tx_pattern: &mut #tx_type = __tx;
-                #arguments
-                let __result: #returns = #block;
-                #[allow(unreachable_code)]
-                __result
-            }).await {
-                __idem::Ok(__value) => __idem::Some(__value),
-                // The error is never held across an await, so the future is `Send` even if the error is not.
-                __idem::Err(__error) => return __run.fail(__error),
-            },
-        };
-        __run.#finish(__value).await
+        #[allow(unused_mut)]
+        let mut __repeat = __idem::Repeat::#repeat;
+        #kept
+        let mut __run = __idem::enter(#on, __call, __repeat).await;
+        #[allow(clippy::never_loop)]
+        loop {
+            let mut __held = __idem::None;
+            let __value = match __run.body() {
+                __idem::None => __idem::None,
+                __idem::Some((__tx, __ambient)) => {
+                    #given
+                    match __ambient.scope(async move {
+                        #return_type
+                        #[allow(clippy::no_effect_underscore_binding)]
+                        let #tx_pattern: &mut #tx_type = __tx;
+                        #moved
+                        let __result: #returns = #block;
+                        #[allow(unreachable_code)]
+                        __result
+                    }).await {
+                        __idem::Ok(__value) => __value,
+                        __idem::Err(__error) => match __run.fail(__idem::probe(&__error).holder(), __error) {
+                            __idem::Ok(__kept) => {
+                                __held = __kept;
+                                __idem::None
+                            }
+                            __idem::Err(__error) => return __idem::Err(__error),
+                        },
+                    }
+                }
+            };
+            if let __idem::Some(__result) = __run.#finish(__value, __held).await {
+                return __result;
+            }
+            #after
+        }
     };
     // With the user's braces the function counts as theirs, so it is linted like any other.
     let mut statements = Group::new(Delimiter::Brace, statements);

@@ -5,8 +5,8 @@ use quote::{ToTokens, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
-    FnArg, GenericArgument, Ident, Pat, PatIdent, PathArguments, ReturnType, Signature, Type,
-    parse_quote_spanned,
+    FnArg, GenericArgument, Ident, Pat, PatIdent, PathArguments, ReceiverKind, ReturnType,
+    Signature, Type, parse_quote_spanned,
 };
 
 use crate::signature::{Shape, bindings};
@@ -82,43 +82,71 @@ fn value_type(result: &mut Type) -> Option<&mut Type> {
     None
 }
 
-/// Whether a value of this type may have something to drop.
+/// Whether the body takes a value of this type away: anything but a shared reference.
 fn is_owned(ty: &Type) -> bool {
-    !matches!(ungrouped(ty), Type::Reference(_))
+    !matches!(ungrouped(ty), Type::Reference(reference) if reference.mutability.is_none())
 }
 
-/// Moves owned arguments into the body, so that they drop as a function's do: after its locals, last first.
-pub fn moved_arguments(sig: &Signature, shape: &Shape) -> TokenStream {
-    let receiver = sig
-        .receiver()
-        .map(|receiver| receiver.self_token)
-        .into_iter();
-    let mut statements = quote_spanned!(Span::mixed_site()=> #(let _ = &#receiver;)*);
-    for parameter in shape
-        .parameters
-        .iter()
-        .filter(|parameter| is_owned(&parameter.ty))
-    {
-        for binding in bindings(&parameter.pat) {
-            let attrs = parameter
+/// The statements that hand a handler's arguments to its body, perhaps more than once.
+#[derive(Default)]
+pub struct Arguments {
+    /// Before the guard.
+    pub kept: TokenStream,
+    /// Before each run of the body.
+    pub given: TokenStream,
+    /// In the body, so that they drop as a function's do: after its locals, last first.
+    pub moved: TokenStream,
+}
+
+impl Arguments {
+    pub fn of(sig: &Signature, shape: &Shape) -> Self {
+        let mut arguments = Self::default();
+        let receiver = sig
+            .receiver()
+            .map(|receiver| receiver.self_token)
+            .into_iter();
+        arguments.moved = quote_spanned!(Span::mixed_site()=> #(let _ = &#receiver;)*);
+        for parameter in shape
+            .parameters
+            .iter()
+            .filter(|parameter| is_owned(&parameter.ty))
+        {
+            let attrs: Vec<_> = parameter
                 .attrs
                 .iter()
-                .filter(|attr| attr.path().is_ident("cfg"));
-            let (mutability, name) = (
-                binding.mutability.filter(|_| binding.by_ref.is_none()),
-                &binding.ident,
-            );
-            statements.extend(quote_spanned! {Span::mixed_site()=>
-                #(#attrs)*
-                #[allow(unused_variables, clippy::used_underscore_binding, clippy::no_effect_underscore_binding)]
-                let #mutability #name = #name;
-            });
+                .filter(|attr| attr.path().is_ident("cfg"))
+                .collect();
+            for binding in bindings(&parameter.pat) {
+                let (mutability, name) = (
+                    binding.mutability.filter(|_| binding.by_ref.is_none()),
+                    &binding.ident,
+                );
+                let attrs = quote_spanned! {Span::mixed_site()=>
+                    #(#attrs)*
+                    #[allow(unused_variables, clippy::used_underscore_binding, clippy::no_effect_underscore_binding)]
+                };
+                arguments.kept.extend(quote_spanned! {Span::mixed_site()=>
+                    #attrs let mut #name = __repeat.keep(__idem::probe(&#name).cloner(), #name);
+                });
+                arguments.given.extend(quote_spanned! {Span::mixed_site()=>
+                    #attrs let #name = #name.get(__ambient.may_repeat);
+                });
+                arguments.moved.extend(
+                    quote_spanned!(Span::mixed_site()=> #attrs let #mutability #name = #name;),
+                );
+            }
         }
+        arguments
     }
-    statements
 }
 
-/// Takes `mut` off the variables that `moved_arguments` binds again.
+/// Whether the body takes `self` away, which no variable can give back to it.
+pub fn consumes_receiver(sig: &Signature) -> bool {
+    sig.receiver()
+        .is_some_and(|receiver| !matches!(receiver.kind, ReceiverKind::Reference(_, _, None)))
+}
+
+/// Takes `mut` off the variables that [`Arguments`] binds again.
 struct ImmutableBindings;
 
 impl VisitMut for ImmutableBindings {

@@ -4,24 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 
 use super::member::Member;
 use crate::db::{GROUP_LOCK_WAIT, Kind};
-use crate::flow::{Handback, Verdict, Work, guard};
+use crate::flow::{Begun, Group, Handback, Verdict, Work};
 use crate::store::Message;
 use crate::{Backend, Error, ErrorKind, Result, Store};
 
-/// How long a group's guard waits before its calls go on alone, each with a wait of its own.
-const GUARD_WAIT: Duration = Duration::from_secs(1);
 /// When a group whose bodies turned out slow gives up instead of holding its locks longer.
 const OVERDUE: Duration = Duration::from_millis(500);
 
-/// Runs members as a group, and returns how many of them, from the first, can now be finished.
+/// Runs members as a group, and returns how many of them, from the first, are to have their turn.
 /// If the group failed, the bodies of the others did not run, and they can join another.
-pub(super) async fn run<DB: Backend, T: Clone, Fut: Future>(
+pub(super) async fn run<DB: Backend, Fut: Future>(
     store: &Store<DB>,
-    members: &mut [Member<DB, T, Fut>],
+    members: &mut [Member<DB, Fut>],
 ) -> usize {
     let calls = members
         .iter()
@@ -32,28 +30,25 @@ pub(super) async fn run<DB: Backend, T: Clone, Fut: Future>(
         return members.len();
     }
 
-    let mut group = Group {
+    let mut round = Round {
         members,
         places,
-        messages: messages.into(),
+        messages,
         waiting: Vec::new(),
         locked_at: Instant::now(),
     };
-    let ending = group.transact(store).await;
-    group.learn_from(&ending);
-    match ending {
-        Ok(verdicts) => group.announce(verdicts),
-        Err(failure) => group.disband(&failure),
-    }
+    let ending = round.transact(store).await;
+    round.learn_from(&ending);
+    round.announce(ending)
 }
 
-struct Group<'a, DB: Backend, T, Fut: Future> {
-    members: &'a mut [Member<DB, T, Fut>],
+struct Round<'a, DB: Backend, Fut: Future> {
+    members: &'a mut [Member<DB, Fut>],
     /// Which members make a call, and their messages.
     places: Vec<usize>,
-    messages: Arc<[Arc<Message>]>,
-    /// The members whose bodies succeeded, each waiting to hear of the commit.
-    waiting: Vec<(usize, oneshot::Sender<Result<()>>)>,
+    messages: Vec<Arc<Message>>,
+    /// The calls whose bodies succeeded, each waiting to hear of the commit.
+    waiting: Vec<oneshot::Sender<Result<()>>>,
     locked_at: Instant,
 }
 
@@ -64,48 +59,62 @@ enum Failure {
     Commit(Error),
 }
 
-impl<DB: Backend, T: Clone, Fut: Future> Group<'_, DB, T, Fut> {
+impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
     async fn transact(&mut self, store: &Store<DB>) -> Result<Vec<Verdict>, Failure> {
-        let begun = guard::begin(store, &self.messages, store.guard_wait.min(GUARD_WAIT)).await;
-        let (mut work, verdicts) = begun.map_err(|_| Failure::Guard)?;
+        let begun = if self.messages[0].scope == store.scope {
+            Group::begin(store, self.messages.clone()).await.ok()
+        } else {
+            let leader = &mut self.members[self.places[0]];
+            leader
+                .lead(self.messages.clone())
+                .await
+                .and_then(Result::ok)
+        };
+        let Begun {
+            group,
+            mut work,
+            verdicts,
+        } = begun.ok_or(Failure::Guard)?;
         self.locked_at = Instant::now();
         if !verdicts.iter().any(Verdict::runs) {
-            work.transaction
-                .stand_by_verdict()
-                .await
-                .map_err(|_| Failure::Guard)?;
-            return Ok(verdicts);
+            let stood = work.transaction.stand_by_verdict().await;
+            return stood.map(|()| verdicts).map_err(|_| Failure::Guard);
         }
         for (index, verdict) in verdicts.iter().enumerate() {
             if verdict.runs() {
-                work = self.run_body(self.places[index], work).await?;
+                work = self.run_body(self.places[index], work, &group).await?;
             }
         }
         work.commit().await.map_err(Failure::Commit)?;
         Ok(verdicts)
     }
 
-    async fn run_body(&mut self, place: usize, work: Work<DB>) -> Result<Work<DB>, Failure> {
+    async fn run_body(
+        &mut self,
+        place: usize,
+        work: Work<DB>,
+        group: &Arc<Group>,
+    ) -> Result<Work<DB>, Failure> {
         let (member, started) = (&mut self.members[place], Instant::now());
-        let time_left = OVERDUE.saturating_sub(started - self.locked_at);
-        let handback = timeout(time_left, member.lend(work, Arc::clone(&self.messages))).await;
+        let handback = timeout_at(
+            self.locked_at + OVERDUE,
+            member.lend(work, Arc::clone(group)),
+        )
+        .await;
         let was_slow = started.elapsed() >= GROUP_LOCK_WAIT;
-        match handback {
-            Ok(Some(Handback::Done {
-                work,
-                in_doubt,
-                committed,
-            })) => {
-                self.waiting.push((place, committed));
-                // Under a savepoint, it may have caught a lock timeout that it would not meet alone.
-                if !(was_slow && in_doubt && DB::KIND == Kind::Postgres) {
-                    return Ok(work);
-                }
-            }
-            Ok(Some(Handback::Failed)) | Err(_) => member.stop(),
-            // The closure gave up on its call and has moved on, so it must not be started again.
-            Ok(None) => {}
+        // Under a savepoint, it may have caught a lock timeout that it would not meet alone.
+        let is_suspect =
+            |handback: &Handback<DB>| was_slow && handback.in_doubt && DB::KIND == Kind::Postgres;
+        if let Some(handback) = handback
+            .ok()
+            .flatten()
+            .filter(|handback| !is_suspect(handback))
+        {
+            self.waiting.push(handback.committed);
+            return Ok(handback.work);
         }
+        // A body that is overdue lets go of the transaction when it is next polled.
+        member.nudge().await;
         Err(Failure::Body { place, was_slow })
     }
 
@@ -125,35 +134,23 @@ impl<DB: Backend, T: Clone, Fut: Future> Group<'_, DB, T, Fut> {
         }
     }
 
-    fn announce(self, verdicts: Vec<Verdict>) -> usize {
-        for (_, committed) in self.waiting {
-            let _ = committed.send(Ok(()));
-        }
-        for (place, verdict) in self.places.into_iter().zip(verdicts) {
-            if !verdict.runs() {
-                self.members[place].skip(verdict);
+    /// Calls that get no answer run alone.
+    fn announce(self, ending: Result<Vec<Verdict>, Failure>) -> usize {
+        let committed = match ending {
+            Ok(verdicts) => {
+                for (place, verdict) in self.places.into_iter().zip(verdicts) {
+                    self.members[place].skip(verdict);
+                }
+                Ok(())
             }
+            // It may have committed. Run again, a call would be a duplicate of itself.
+            Err(Failure::Commit(error)) if error.kind() == ErrorKind::Unavailable => Err(error),
+            Err(Failure::Body { place, .. }) => return place + 1,
+            Err(Failure::Guard | Failure::Commit(_)) => return self.members.len(),
+        };
+        for waiting in self.waiting {
+            let _ = waiting.send(committed.clone());
         }
         self.members.len()
-    }
-
-    fn disband(self, failure: &Failure) -> usize {
-        for (place, committed) in self.waiting {
-            match failure {
-                // It may have committed. Made again, the call would be a duplicate of itself.
-                Failure::Commit(error) if error.kind() == ErrorKind::Unavailable => {
-                    drop(committed.send(Err(error.clone())));
-                }
-                _ if committed.is_canceled() => {}
-                _ => self.members[place].stop(),
-            }
-        }
-        let reached = match failure {
-            Failure::Body { place, .. } => place + 1,
-            Failure::Guard | Failure::Commit(_) => self.members.len(),
-        };
-        // Left waiting, the other closures would keep their locks and run down their timeouts.
-        self.members.iter_mut().for_each(Member::withdraw_request);
-        reached
     }
 }

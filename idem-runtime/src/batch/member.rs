@@ -1,137 +1,191 @@
 //! One item of a batch, with the future that the closure made of it.
+//!
+//! That future is never dropped to be made again, since the closure may have noted the item as
+//! seen, or be about to clean up after its call.
 
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use futures_channel::oneshot;
 use futures_util::FutureExt;
-use futures_util::future::{self, Either, MaybeDone};
+use futures_util::future::{self, MaybeDone, poll_fn};
 
-use crate::flow::{Answer, Handback, Position, Request, Verdict, Work};
+use crate::flow::{Answer, Begun, Calls, Group, Handback, Loan, Position, Request, Verdict, Work};
 use crate::store::{GroupSize, Message};
-use crate::{Backend, Slot, Store};
+use crate::{Backend, Result, Slot, Store};
 
-pub(super) struct Member<DB: Backend, T, Fut: Future> {
-    item: T,
-    started: Option<Started<DB, Fut>>,
-}
-
-/// One start of the closure.
-struct Started<DB: Backend, Fut: Future> {
+pub(super) struct Member<DB: Backend, Fut: Future> {
+    /// Its item's, in the batch.
+    pub(super) index: usize,
     future: Pin<Box<MaybeDone<Fut>>>,
     position: Arc<Position<DB>>,
-    /// Set while the call waits for a turn in a group.
+    /// Set while its call waits for a group.
     request: Option<Request<DB>>,
+    /// What the closure returned when its call missed its turn. It stands if no other is made.
+    earlier: Option<Fut::Output>,
 }
 
-impl<DB: Backend, T: Clone, Fut: Future> Member<DB, T, Fut> {
-    pub(super) fn new(item: T) -> Self {
-        Self {
-            item,
-            started: None,
-        }
-    }
+// Its output is only ever moved.
+impl<DB: Backend, Fut: Future> Unpin for Member<DB, Fut> {}
 
+impl<DB: Backend, Fut: Future> Member<DB, Fut> {
     /// Polls the closure's future once, which usually brings it as far as its handler's guard.
-    pub(super) async fn start(&mut self, store: &Store<DB>, call: &impl Fn(Slot<DB>, T) -> Fut) {
-        if self.started.is_none() {
-            let (slot, position) = Slot::in_batch(store);
-            let mut future = Box::pin(future::maybe_done(call(slot, self.item.clone())));
-            let _ = future::lazy(|cx| future.as_mut().poll(cx)).await;
-            let request = position
-                .close_admission()
-                .filter(|request| !request.answer.is_canceled());
-            self.started = Some(Started {
-                future,
-                position,
-                request,
-            });
-        }
+    pub(super) async fn start(
+        store: &Store<DB>,
+        index: usize,
+        call: impl FnOnce(Slot<DB>) -> Fut,
+    ) -> Self {
+        let (slot, position) = Slot::in_batch(store);
+        let future = Box::pin(future::maybe_done(call(slot)));
+        let mut member = Self {
+            index,
+            future,
+            position,
+            request: None,
+            earlier: None,
+        };
+        member.nudge().await;
+        member.request = member.position.end_first_poll();
+        member
     }
 
-    /// Drops the closure's future, and with it any transaction that its call was lent.
-    pub(super) fn stop(&mut self) {
-        self.started = None;
+    /// Gives the item to the closure again, with its turn come.
+    pub(super) async fn restart(
+        mut self,
+        store: &Store<DB>,
+        call: impl FnOnce(Slot<DB>) -> Fut,
+    ) -> Self {
+        let mut again = Self::start(store, self.index, call).await;
+        again.earlier = self.future.as_mut().take_output();
+        again.request = None;
+        again.position.give_turn();
+        again
     }
 
-    /// Stops a member that is still waiting for its turn.
-    pub(super) fn withdraw_request(&mut self) {
-        if self.message().is_some() {
-            self.stop();
-        }
+    pub(super) fn poll_closure(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.future.as_mut().poll(cx)
     }
 
-    /// The message of a call that is waiting for a turn in a group.
+    pub(super) async fn nudge(&mut self) {
+        let _ = future::lazy(|cx| self.poll_closure(cx)).await;
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        matches!(*self.future, MaybeDone::Done(_))
+    }
+
+    pub(super) fn missed_turn(&self) -> bool {
+        self.earlier.is_none() && self.position.calls() == Calls::MissedTurn
+    }
+
+    /// The message of a call that is waiting for a group.
     pub(super) fn message(&self) -> Option<&Arc<Message>> {
-        Some(&self.started.as_ref()?.request.as_ref()?.message)
+        Some(&self.request.as_ref()?.message)
     }
 
     /// The largest group that this member should be in now.
     pub(super) fn group_size(&self) -> usize {
-        let finished = |started: &Started<DB, Fut>| matches!(*started.future, MaybeDone::Done(_));
         match self.message() {
             Some(message) => message.state.group_size.get(),
-            None if self.started.as_ref().is_some_and(finished) => GroupSize::LARGEST,
+            None if self.is_done() && !self.missed_turn() => GroupSize::LARGEST,
             None => 1,
         }
     }
 
-    /// Runs the body in the group's transaction. `None` if the closure dropped the call meanwhile.
-    pub(super) async fn lend(
-        &mut self,
-        work: Work<DB>,
-        group: Arc<[Arc<Message>]>,
-    ) -> Option<Handback<DB>> {
-        let started = self.started.as_mut()?;
-        let (handback, handed_back) = oneshot::channel();
-        started.answer(Some(Answer::Run {
+    /// Has its call begin the group's transaction. `None` if the closure dropped the call.
+    pub(super) async fn lead(&mut self, messages: Vec<Arc<Message>>) -> Option<Result<Begun<DB>>> {
+        let ((answer, next), (begun, reply)) = (oneshot::channel(), oneshot::channel());
+        let first = mem::replace(&mut self.request.as_mut()?.answer, answer);
+        first
+            .send(Answer::Begin {
+                messages,
+                begun,
+                next,
+            })
+            .ok()?;
+        self.drive_until(reply).await
+    }
+
+    /// Runs its body in the group's transaction. `None` if that failed.
+    pub(super) async fn lend(&mut self, work: Work<DB>, group: Arc<Group>) -> Option<Handback<DB>> {
+        let (handback, reply) = oneshot::channel();
+        let loan = Loan {
             work,
             group,
             handback,
-        }));
-        match future::select(started.future.as_mut(), handed_back).await {
-            Either::Left(((), handed_back)) => handed_back.now_or_never()?.ok(),
-            Either::Right((handback, _)) => handback.ok(),
-        }
+        };
+        self.request.take()?.answer.send(Answer::Run(loan)).ok()?;
+        self.drive_until(reply).await
+    }
+
+    async fn drive_until<T>(&mut self, mut reply: oneshot::Receiver<T>) -> Option<T> {
+        poll_fn(|cx| {
+            let _ = self.poll_closure(cx);
+            // Looking first spares a wake-up, since the reply is usually sent in that very poll.
+            match reply.try_recv() {
+                Ok(None) => reply.poll_unpin(cx).map(Result::ok),
+                replied => Poll::Ready(replied.ok().flatten()),
+            }
+        })
+        .await
     }
 
     /// Tells a call that had no body to run what became of its message.
     pub(super) fn skip(&mut self, verdict: Verdict) {
-        if let Some(started) = &mut self.started {
-            started.answer(Some(Answer::Skip(verdict)));
-        }
-    }
-
-    /// Drives the closure to its end. Its call runs alone, unless a group has answered it.
-    pub(super) async fn finish(
-        self,
-        store: &Store<DB>,
-        call: &impl Fn(Slot<DB>, T) -> Fut,
-    ) -> Fut::Output {
-        let Some(mut started) = self.started else {
-            return call(store.slot(), self.item).await;
-        };
-        started.position.let_run_alone();
-        started.answer(None);
-        started.future.as_mut().await;
-        started
-            .future
-            .as_mut()
-            .take_output()
-            .expect("the future has just finished")
-    }
-}
-
-impl<DB: Backend, Fut: Future> Started<DB, Fut> {
-    fn answer(&mut self, answer: Option<Answer<DB>>) {
         if let Some(request) = self.request.take() {
-            let _ = request.answer.send(answer);
+            let _ = request.answer.send(Answer::Skip(verdict));
         }
+    }
+
+    /// Lets its calls run alone, unless a group has answered them.
+    pub(super) async fn give_turn(&mut self) {
+        self.request = None;
+        // A timeout of the closure's that ran out meanwhile fires now, and counts as a missed turn.
+        self.nudge().await;
+        self.position.give_turn();
+    }
+
+    /// Ready once it can make no more calls, or has ended without its call's turn.
+    pub(super) fn poll_settled(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.poll_closure(cx).is_ready() {
+            return Poll::Ready(());
+        }
+        if self.missed_turn() {
+            Poll::Pending
+        } else {
+            self.position.poll_released(cx)
+        }
+    }
+
+    pub(super) fn send_away(&mut self) {
+        self.request = None;
+        self.position.send_away();
+    }
+
+    /// The item's result, once it is done.
+    pub(super) fn output(&mut self) -> (usize, Option<Fut::Output>) {
+        let output = self.future.as_mut().take_output();
+        let earlier = self
+            .earlier
+            .take()
+            .filter(|_| self.position.calls() == Calls::None);
+        (self.index, earlier.or(output))
     }
 }
 
-impl<DB: Backend, Fut: Future> Drop for Started<DB, Fut> {
+impl<DB: Backend, Fut: Future> Future for Member<DB, Fut> {
+    type Output = (usize, Option<Fut::Output>);
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.poll_closure(cx).map(|()| self.output())
+    }
+}
+
+/// A slot can outlive its batch, in a task that the closure spawned.
+impl<DB: Backend, Fut: Future> Drop for Member<DB, Fut> {
     fn drop(&mut self) {
-        self.position.withdraw();
+        self.position.send_away();
     }
 }

@@ -1,11 +1,23 @@
-//! Gathering items into groups.
+//! Taking items through their groups and their turns.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::timeout;
 
 use super::group;
 use super::member::Member;
 use crate::store::GroupSize;
 use crate::{Backend, Slot, Store};
+
+/// How long the calls in line wait behind one that runs alone, before they are sent away to be made again.
+const STALL: Duration = Duration::from_secs(5);
 
 impl<DB: Backend> Store<DB> {
     /// Calls `call` for each item, in order, with groups of calls sharing one transaction. Returns
@@ -21,14 +33,13 @@ impl<DB: Backend> Store<DB> {
     /// # }
     /// ```
     ///
-    /// If anything in a group fails, the group rolls back and each item whose body had run runs
-    /// again, alone. So a body runs at most twice, and no call fails for another's fault. Bodies in
-    /// a group share `now()`, `SET LOCAL` and deferred constraints.
+    /// If anything in a group fails, the group rolls back, and each body that had run runs again,
+    /// alone, inside the same call. So no call fails for another's fault, and `call` does not notice.
     ///
     /// A call joins a group if `call` passes the slot by value, before it awaits anything else, to
-    /// a handler that makes no outbound calls. Other calls run alone in their turn. To find out
-    /// which, the batch polls an item's future once ahead of its turn, and may drop it there and
-    /// make it again. So keep look-ups and effects in the body, not in `call`.
+    /// a handler whose arguments are shared references or `Clone`. Other calls run alone in their
+    /// turn, as do those that call out, use the bare connection or change a setting. The batch
+    /// polls an item's future once ahead of its turn, so keep look-ups and effects in the body.
     ///
     /// # Panics
     ///
@@ -44,46 +55,147 @@ impl<DB: Backend> Store<DB> {
         Fut: Future,
     {
         // With an adapter's closure inside it, the compiler could not prove the future `Send`.
-        let mut items = items.into_iter().collect::<Vec<T>>().into_iter();
+        let items = items.into_iter().collect::<Vec<T>>();
         async move {
-            let mut outputs = Vec::with_capacity(items.len());
-            let mut members = VecDeque::new();
-            loop {
-                let size = self.gather(&mut members, &mut items, &call).await;
-                if size == 0 {
-                    return outputs;
-                }
-                let reached = group::run(self, &mut members.make_contiguous()[..size]).await;
-                for member in members.drain(..reached) {
-                    outputs.push(member.finish(self, &call).await);
-                }
+            let outputs = items.iter().map(|_| None).collect();
+            let batch = Batch {
+                store: self,
+                items,
+                call,
+                started: 0,
+                line: VecDeque::new(),
+                leaving: Leaving {
+                    members: FuturesUnordered::new(),
+                    outputs,
+                },
+            };
+            batch.run().await
+        }
+    }
+}
+
+struct Batch<'a, DB: Backend, T, F, Fut: Future> {
+    store: &'a Store<DB>,
+    items: Vec<T>,
+    call: F,
+    started: usize,
+    /// The members whose calls have not returned, in order.
+    line: VecDeque<Member<DB, Fut>>,
+    leaving: Leaving<DB, Fut>,
+}
+
+impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB, T, F, Fut> {
+    async fn run(mut self) -> Vec<Fut::Output> {
+        loop {
+            if self.line.is_empty() {
+                poll_fn(|cx| self.leaving.poll(cx)).await;
+            }
+            let size = self.gather().await;
+            if size == 0 {
+                return self.leaving.outputs.into_iter().flatten().collect();
+            }
+            let group = group::run(self.store, &mut self.line.make_contiguous()[..size]);
+            for _ in 0..self.leaving.beside(group).await {
+                self.take_turn().await;
             }
         }
     }
 
-    /// Starts members from the front, adding items as needed, and returns how many go together.
-    async fn gather<T: Clone, Fut: Future>(
-        &self,
-        members: &mut VecDeque<Member<DB, T, Fut>>,
-        items: &mut impl Iterator<Item = T>,
-        call: &impl Fn(Slot<DB>, T) -> Fut,
-    ) -> usize {
-        let (mut size, mut room) = (0, GroupSize::LARGEST);
+    /// Starts items as needed, and returns how many from the front of the line go together.
+    async fn gather(&mut self) -> usize {
+        let (mut size, mut room, mut scope) = (0, GroupSize::LARGEST, None);
         while size < room {
-            if size == members.len() {
-                members.extend(items.next().map(Member::new));
+            if size == self.line.len() {
+                if self.started == self.items.len() || !self.leaving.members.is_empty() {
+                    break;
+                }
+                let (call, item) = (&self.call, self.items[self.started].clone());
+                self.line.push_back(
+                    Member::start(self.store, self.started, |slot| call(slot, item)).await,
+                );
+                self.started += 1;
             }
-            let Some(member) = members.get_mut(size) else {
-                break;
-            };
-            member.start(self, call).await;
+            let member = &self.line[size];
             room = room.min(member.group_size());
-            if size >= room {
-                member.stop();
+            let own_scope = member.message().map(|message| &message.scope);
+            if size >= room
+                || own_scope.is_some_and(|own| scope.get_or_insert_with(|| Arc::clone(own)) != own)
+            {
                 break;
             }
             size += 1;
         }
         size
+    }
+
+    /// Drives the first member until its calls have returned.
+    async fn take_turn(&mut self) {
+        let Some(mut member) = self.line.pop_front() else {
+            return;
+        };
+        member.give_turn().await;
+        self.settle(&mut member).await;
+        if member.missed_turn() {
+            let (call, item) = (&self.call, self.items[member.index].clone());
+            member = member.restart(self.store, |slot| call(slot, item)).await;
+            self.settle(&mut member).await;
+        }
+        self.leaving.push(member);
+    }
+
+    async fn settle(&mut self, member: &mut Member<DB, Fut>) {
+        if member.is_done() {
+            return;
+        }
+        let settled = self.leaving.beside(poll_fn(|cx| member.poll_settled(cx)));
+        if timeout(STALL, settled).await.is_ok() {
+            return;
+        }
+        // It may be waiting for something that a later closure holds, and lets go of when its call ends.
+        self.line.iter_mut().for_each(Member::send_away);
+        let settled = poll_fn(|cx| {
+            for later in &mut self.line {
+                let _ = later.poll_closure(cx);
+            }
+            member.poll_settled(cx)
+        });
+        self.leaving.beside(settled).await;
+    }
+}
+
+/// The closures whose calls have returned. They finish side by side, since one may wait for a lock
+/// that a later one holds.
+struct Leaving<DB: Backend, Fut: Future> {
+    members: FuturesUnordered<Member<DB, Fut>>,
+    outputs: Vec<Option<Fut::Output>>,
+}
+
+impl<DB: Backend, Fut: Future> Leaving<DB, Fut> {
+    fn push(&mut self, mut member: Member<DB, Fut>) {
+        if member.is_done() {
+            let (index, output) = member.output();
+            self.outputs[index] = output;
+        } else {
+            self.members.push(member);
+        }
+    }
+
+    /// Ready once all have finished.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while !self.members.is_empty()
+            && let Some((index, output)) = ready!(self.members.poll_next_unpin(cx))
+        {
+            self.outputs[index] = output;
+        }
+        Poll::Ready(())
+    }
+
+    async fn beside<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        poll_fn(|cx| {
+            let _ = self.poll(cx);
+            work.as_mut().poll(cx)
+        })
+        .await
     }
 }

@@ -82,6 +82,7 @@ impl Wait<'_> {
         }
         let polled = reply(cx);
         if polled.is_ready() {
+            activity.interrupted.store(false, SeqCst);
             activity.silence.store(0, SeqCst);
         } else {
             activity.silence.fetch_max(1, SeqCst);

@@ -34,7 +34,7 @@ pub(crate) struct Connection<DB: Backend> {
     pooled: Option<PoolConnection<DB>>,
     site: Arc<Site<DB>>,
     state: DB::State,
-    pub(super) activity: Arc<Activity>,
+    activity: Arc<Activity>,
     terms: Terms,
     attached: bool,
     in_transaction: bool,
@@ -71,6 +71,10 @@ impl<DB: Backend> Connection<DB> {
             token: self.activity.token,
             is_last,
         };
+    }
+
+    pub(crate) fn activity(&self) -> &Arc<Activity> {
+        &self.activity
     }
 
     pub(crate) fn raw(&self) -> &DB::Connection {

@@ -123,7 +123,7 @@ impl<DB: Backend> Database<DB> {
         };
         let is_last = reuse.is_none() || borrowed.since.elapsed() >= TENURE;
         borrowed.connection.assign(purpose, is_last);
-        self.watchdog.watch(&borrowed.connection.activity);
+        self.watchdog.watch(borrowed.connection.activity());
         Ok(Transaction {
             held: Some((borrowed, permit)),
             database: Arc::clone(self),
@@ -198,7 +198,7 @@ impl<DB: Backend> Database<DB> {
         if DB::ONE_WRITER {
             return connection.clean_up().await;
         }
-        let token = connection.activity.token;
+        let token = connection.activity().token;
         let mut clean_up = pin!(async {
             if interrupted && !DB::SURVIVES_CANCELLATION {
                 // A reply may be half read.
@@ -269,12 +269,14 @@ impl<DB: Backend> Drop for Transaction<DB> {
         let Some((borrowed, permit)) = self.held.take() else {
             return;
         };
-        self.database.watchdog.forget(&borrowed.connection.activity);
+        self.database
+            .watchdog
+            .forget(borrowed.connection.activity());
         if borrowed.connection.is_reusable() && !self.database.pool.is_closed() {
             return self.database.linger(borrowed);
         }
         let (mut connection, database) = (borrowed.connection, Arc::clone(&self.database));
-        let interrupted = self.unseen || connection.activity.is_interrupted();
+        let interrupted = self.unseen || connection.activity().is_interrupted();
         in_background(async move {
             if connection.in_transaction() {
                 database.roll_back(&mut connection, interrupted).await;

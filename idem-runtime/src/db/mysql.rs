@@ -49,8 +49,8 @@ impl Dialect for MySql {
     const NOW_MS: &str = "(timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(3)) DIV 1000)";
     const SURVIVES_CANCELLATION: bool = false;
     const IMPLICIT_COMMITS: &[&str] = &[
-        "ALTER", "BEGIN", "CREATE", "DROP", "GRANT", "LOCK", "RENAME", "REVOKE", "START",
-        "TRUNCATE",
+        "ALTER", "BEGIN", "CHECK", "CREATE", "DROP", "FLUSH", "GRANT", "LOCK", "OPTIMIZE",
+        "RENAME", "REPAIR", "REVOKE", "START", "TRUNCATE", "XA",
     ];
 
     type Settings = Server;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::attempt::{Attempt, OpenAttempt};
+use super::attempt::Attempt;
 use crate::store::Message;
 
 tokio::task_local! {
@@ -37,11 +37,11 @@ impl Ambient {
         self.0.message.handler.name
     }
 
-    pub(crate) fn outermost(message: Arc<Message>, pool_id: usize, attempt: &OpenAttempt) -> Self {
+    pub(super) fn outermost(pool_id: usize, attempt: &Arc<Attempt>) -> Self {
         Self(Arc::new(Running {
-            message,
+            message: Arc::clone(&attempt.message),
             pool_id,
-            attempt: attempt.shared(),
+            attempt: Arc::clone(attempt),
             caller: Self::current(),
         }))
     }

@@ -4,9 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use futures_channel::oneshot;
 use tracing::Span;
 
-use super::host::ToGroup;
 use super::{Ambient, Handback};
 use crate::Backend;
 
@@ -14,11 +14,13 @@ use crate::Backend;
 pub struct Surroundings<'a, DB: Backend> {
     pub(super) ambient: Ambient,
     pub(super) span: Option<&'a Span>,
-    pub(super) group: Option<&'a mut ToGroup<DB>>,
+    pub(super) group: Option<&'a oneshot::Sender<Handback<DB>>>,
+    /// Whether the body may have to run again, and so must leave its arguments behind.
+    pub may_repeat: bool,
 }
 
 impl<'a, DB: Backend> Surroundings<'a, DB> {
-    /// Runs `body` with the handler's identity ambient.
+    /// Runs `body` with the handler's identity ambient. It gives `Ok(None)` if it has to run again.
     pub fn scope<F>(self, body: F) -> Body<'a, DB, F> {
         Body {
             body,
@@ -36,7 +38,7 @@ pin_project_lite::pin_project! {
 }
 
 impl<DB: Backend, F: Future<Output = Result<T, E>>, T, E> Future for Body<'_, DB, F> {
-    type Output = Result<T, E>;
+    type Output = Result<Option<T>, E>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
@@ -44,26 +46,19 @@ impl<DB: Backend, F: Future<Output = Result<T, E>>, T, E> Future for Body<'_, DB
             ambient,
             span,
             group,
+            ..
         } = this.surroundings;
+        if group.is_some_and(oneshot::Sender::is_canceled) {
+            return Poll::Ready(Ok(None));
+        }
         let poll_body = || {
             let _entered = span.map(Span::enter);
-            ambient.enter(|| this.body.poll(cx))
+            ambient.enter(|| this.body.poll(cx)).map_ok(Some)
         };
-        let Some(handback) = group else {
+        if group.is_none() {
             return poll_body();
-        };
-
-        // A failure in a group may be a neighbour's fault, so the caller must not see it. The call
-        // stays pending until the batch drops it and runs it again, alone.
-        if handback.is_some() {
-            match catch_unwind(AssertUnwindSafe(poll_body)) {
-                Ok(Poll::Ready(Ok(value))) => return Poll::Ready(Ok(value)),
-                Ok(Poll::Pending) => {}
-                Ok(Poll::Ready(Err(_))) | Err(_) => {
-                    drop(handback.take().map(|batch| batch.send(Handback::Failed)));
-                }
-            }
         }
-        Poll::Pending
+        // In a group, even a panic may be a neighbour's fault.
+        catch_unwind(AssertUnwindSafe(poll_body)).unwrap_or(Poll::Ready(Ok(None)))
     }
 }

@@ -1,23 +1,25 @@
 //! `&mut Tx` as a sqlx executor that will not end its own transaction.
 
+use std::task::{Poll, ready};
+
 use futures_util::future::{self, BoxFuture};
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt};
 use sqlx::{Acquire, Describe, Either, Execute, Executor, SqlStr, Transaction};
 
 use super::Tx;
 use super::statement::ending_keyword;
 use crate::db::QueryParts;
-use crate::{Backend, Error, ErrorKind};
+use crate::{Backend, Error, ErrorKind, Result};
 
 impl<DB: Backend> Tx<DB> {
     /// The commit's proof notices an ended transaction, but only once the harm is done. This stops
     /// the plain cases before they are sent.
-    fn check<'q>(&mut self, mut query: impl Execute<'q, DB>) -> sqlx::Result<QueryParts<DB>> {
+    fn check<'q>(&mut self, mut query: impl Execute<'q, DB>) -> Result<QueryParts<DB>> {
         self.check_not_ended()?;
         let (arguments, persistent) = (query.take_arguments(), query.persistent());
         let sql = query.sql();
-        if let Some(keyword) = ending_keyword(sql.as_str(), DB::IMPLICIT_COMMITS) {
+        if let Some(keyword) = ending_keyword(sql.as_str(), DB::KIND, DB::IMPLICIT_COMMITS) {
             let message = format!(
                 "`{}` ran {keyword}, which would end its transaction and part the claim from the effects. Return \
                  `Ok` to commit and `Err` to roll back, use `tx.begin()` for a savepoint, and keep DDL in migrations",
@@ -26,14 +28,42 @@ impl<DB: Backend> Tx<DB> {
             return Err(self
                 .spoiled
                 .insert(Error::new(ErrorKind::Misuse, message))
-                .clone()
-                .into());
+                .clone());
         }
+        if self
+            .group
+            .as_ref()
+            .is_some_and(|group| group.cannot_share::<DB>(sql.as_str()))
+        {
+            return Err(self.stop_sharing(
+                "it sets something, or uses a constraint, that lasts until the commit",
+            ));
+        }
+        self.twins.note_statement(false);
         Ok(QueryParts {
             sql,
             arguments,
             persistent,
         })
+    }
+
+    /// Awaits a request on the connection, and notes how it went.
+    fn send<'e, T: 'e>(
+        &'e mut self,
+        request: impl FnOnce(&'e mut DB::Connection) -> BoxFuture<'e, sqlx::Result<T>>,
+    ) -> BoxFuture<'e, sqlx::Result<T>> {
+        let Self {
+            work,
+            in_doubt,
+            twins,
+            ..
+        } = self;
+        let (connection, activity) = work.transaction.raw_mut();
+        let reply = activity.watch(request(connection)).inspect(|reply| {
+            *in_doubt |= reply.is_err();
+            twins.note_statement(reply.is_ok());
+        });
+        reply.boxed()
     }
 }
 
@@ -48,13 +78,34 @@ impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
         'c: 'e,
         E: 'q + Execute<'q, DB>,
     {
-        match self.check(query) {
-            Ok(query) => DB::executor(self.work.transaction.raw_mut().0)
-                .fetch_many(query)
-                .inspect_err(|_| self.in_doubt = true)
-                .boxed(),
-            Err(error) => stream::iter([Err(error)]).boxed(),
-        }
+        let query = match self.check(query) {
+            Ok(query) => query,
+            Err(error) => return stream::iter([Err(error.into())]).boxed(),
+        };
+        let Tx {
+            work,
+            in_doubt,
+            twins,
+            ..
+        } = self;
+        let (connection, activity) = work.transaction.raw_mut();
+        let (mut parts, wait, mut failed) = (
+            DB::executor(connection).fetch_many(query),
+            activity.wait(),
+            false,
+        );
+        let watched = stream::poll_fn(move |cx| {
+            if failed {
+                return Poll::Ready(None);
+            }
+            let part = ready!(wait.poll(cx, |cx| parts.poll_next_unpin(cx)));
+            let part = part.unwrap_or_else(|silent| Some(Err(silent.into())));
+            failed = matches!(part, Some(Err(_)));
+            *in_doubt |= failed;
+            twins.note_statement(part.is_none());
+            Poll::Ready(part)
+        });
+        watched.boxed()
     }
 
     fn fetch_optional<'e, 'q: 'e, E>(self, query: E) -> BoxFuture<'e, sqlx::Result<Option<DB::Row>>>
@@ -63,11 +114,8 @@ impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
         E: 'q + Execute<'q, DB>,
     {
         match self.check(query) {
-            Ok(query) => DB::executor(self.work.transaction.raw_mut().0)
-                .fetch_optional(query)
-                .inspect_err(|_| self.in_doubt = true)
-                .boxed(),
-            Err(error) => future::err(error).boxed(),
+            Ok(query) => self.send(|connection| DB::executor(connection).fetch_optional(query)),
+            Err(error) => future::err(error.into()).boxed(),
         }
     }
 
@@ -79,14 +127,14 @@ impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
     where
         'c: 'e,
     {
-        DB::executor(self).prepare_with(sql, parameters)
+        self.send(|connection| DB::executor(connection).prepare_with(sql, parameters))
     }
 
     fn describe<'e>(self, sql: SqlStr) -> BoxFuture<'e, sqlx::Result<Describe<DB>>>
     where
         'c: 'e,
     {
-        DB::executor(self).describe(sql)
+        self.send(|connection| DB::executor(connection).describe(sql))
     }
 }
 

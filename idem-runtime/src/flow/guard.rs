@@ -57,14 +57,16 @@ pub(crate) async fn begin<DB: Backend>(
             }
         }
     };
-    let begun = retry(wait, try_once).await;
-    if begun
-        .as_ref()
-        .is_err_and(|error| error.kind() == ErrorKind::Busy)
-    {
+    retry(wait, try_once)
+        .await
+        .inspect_err(|error| note_failure(store, error))
+}
+
+/// A row that is not to be had may be held by a client that has vanished.
+pub(super) fn note_failure<DB: Backend>(store: &Store<DB>, error: &Error) {
+    if error.kind() == ErrorKind::Busy {
         store.db.suspect_holder();
     }
-    begun
 }
 
 /// Runs the guards in the connection's transaction, and gives each message the verdict that it

@@ -1,72 +1,139 @@
 //! Where a call's transaction comes from, and how it ends.
 
-use std::future;
 use std::slice;
 use std::sync::Arc;
 
 use futures_channel::oneshot;
 
+use super::group::Group;
+use super::record::{self, Recorder};
 use super::savepoint::Savepoint;
-use super::{Ambient, Answer, Handback, Tx, Verdict, guard};
-use crate::store::Message;
+use super::slot::{Answered, Ticket};
+use super::{Ambient, Answer, Handback, Loan, Tx, Verdict, guard};
+use crate::db::in_background;
+use crate::store::{Message, Place};
 use crate::{Backend, Error, ErrorKind, Result, Store};
 
-/// How a call in a group hands the transaction back, until it has done so.
-pub(super) type ToGroup<DB> = Option<oneshot::Sender<Handback<DB>>>;
-
 pub(super) enum Host<'a, DB: Backend> {
-    Alone(Tx<DB>),
-    Grouped(Tx<DB>, ToGroup<DB>),
+    Alone(Tx<DB>, Recorder<DB>, Place),
+    Grouped(
+        Tx<DB>,
+        Recorder<DB>,
+        Ticket<DB>,
+        oneshot::Sender<Handback<DB>>,
+    ),
     Nested(Savepoint<'a, DB>),
 }
 
-/// A group keeps its transaction from a call that has no body to run.
-type Guarded<'a, DB> = Result<(Verdict, Option<Host<'a, DB>>)>;
+/// A verdict, with the transaction that it was reached in unless a group has ended that.
+pub(super) type Guarded<'a, DB> = (Verdict, Option<Host<'a, DB>>);
+
+/// What became of a transaction whose body ran.
+pub(super) enum Ended<DB: Backend> {
+    Committed,
+    Failed(Error),
+    /// Its group rolled back, so the call is to run alone in its turn.
+    WithGroup(Ticket<DB>),
+    /// It was refused a key for want of a record, which its next run will have.
+    Unrecorded(Error),
+}
 
 impl<'a, DB: Backend> Host<'a, DB> {
-    /// Takes a group's `answer`, or with none begins a transaction and runs the guard.
-    pub(super) async fn outermost(
+    /// Waits behind this process's copies, records the attempt, begins and runs the guard.
+    pub(super) async fn alone(
         store: &Store<DB>,
-        ambient: Ambient,
-        answer: Option<Answer<DB>>,
-    ) -> Guarded<'a, DB> {
-        match answer {
-            None => {
-                let message = ambient.message();
-                let begun = guard::begin(store, slice::from_ref(message), store.guard_wait).await;
-                let (work, mut verdicts) = begun.map_err(|error| explain_wait(error, message))?;
-                let tx = Tx::new(work, store, ambient, None);
-                Ok((verdicts.remove(0), Some(Self::Alone(tx))))
-            }
-            Some(Answer::Run {
-                work,
-                group,
-                handback,
-            }) => {
-                let tx = Tx::new(work, store, ambient, Some(group));
-                Ok((Verdict::Run, Some(Self::Grouped(tx, Some(handback)))))
-            }
-            Some(Answer::Skip(verdict)) => Ok((verdict, None)),
+        message: &Arc<Message>,
+    ) -> Result<Guarded<'a, DB>> {
+        let joined = store
+            .copies
+            .join(message.row(), store.guard_wait, store.db.patience())
+            .await;
+        let (place, wait) =
+            joined.ok_or_else(|| explain_wait(Error::new(ErrorKind::Busy, ""), message))?;
+        let recorder = Recorder::new(store, message);
+        if record::calls_out(store, message) {
+            recorder.record().await?;
         }
+        let begun = guard::begin(store, slice::from_ref(message), wait).await;
+        let (work, mut verdicts) = begun.map_err(|error| explain_wait(error, message))?;
+        let tx = Tx::new(
+            work,
+            store,
+            Ambient::outermost(store.pool_id(), &recorder.attempt),
+            None,
+        );
+        Ok((verdicts.remove(0), Some(Self::Alone(tx, recorder, place))))
+    }
+
+    /// Does as the batch answers. With no answer, the call runs alone in its turn.
+    pub(super) async fn in_batch(
+        store: &Store<DB>,
+        message: &Arc<Message>,
+        ticket: Ticket<DB>,
+        mut answered: Answered<DB>,
+    ) -> Result<Guarded<'a, DB>> {
+        while let Some(answer) = answered.take() {
+            match answer.await {
+                Ok(Answer::Begin {
+                    messages,
+                    begun,
+                    next,
+                }) => {
+                    let _ = begun.send(Box::pin(Group::begin(store, messages)).await);
+                    answered = Some(next);
+                }
+                Ok(Answer::Run(Loan {
+                    work,
+                    group,
+                    handback,
+                })) => {
+                    let recorder = Recorder::new(store, message);
+                    let tx = Tx::new(
+                        work,
+                        store,
+                        Ambient::outermost(store.pool_id(), &recorder.attempt),
+                        Some(group),
+                    );
+                    return Ok((
+                        Verdict::Run,
+                        Some(Self::Grouped(tx, recorder, ticket, handback)),
+                    ));
+                }
+                Ok(Answer::Skip(verdict)) => {
+                    ticket.served();
+                    return Ok((verdict, None));
+                }
+                Err(oneshot::Canceled) => {}
+            }
+        }
+        ticket.wait_for_turn().await?;
+        Box::pin(Self::alone(store, message)).await
     }
 
     /// Opens a savepoint in the caller's transaction, and runs the guard.
-    pub(super) async fn nested(tx: &'a mut Tx<DB>, message: Arc<Message>) -> Guarded<'a, DB> {
-        let savepoint = Savepoint::open(tx, &message).await?;
-        let (connection, wait) = (
-            &mut savepoint.tx.work.transaction,
-            savepoint.tx.store.guard_wait,
-        );
+    pub(super) async fn nested(
+        tx: &'a mut Tx<DB>,
+        message: &Arc<Message>,
+    ) -> Result<Guarded<'a, DB>> {
+        let savepoint = Savepoint::open(tx, message).await?;
+        let Tx {
+            work,
+            store,
+            ambient,
+            ..
+        } = &mut *savepoint.tx;
         let judged = async {
-            let verdict = guard::judge(connection, slice::from_ref(&message), wait)
-                .await?
+            let verdicts = guard::judge(
+                &mut work.transaction,
+                slice::from_ref(message),
+                store.guard_wait,
+            )
+            .await;
+            let verdict = verdicts
+                .inspect_err(|error| guard::note_failure(store, error))?
                 .remove(0);
             if verdict.runs() {
-                savepoint
-                    .tx
-                    .ambient
-                    .attempt()
-                    .admit_nested(&message, connection)
+                record::record_nested(store, ambient.attempt(), message, &mut work.transaction)
                     .await?;
             }
             Ok(verdict)
@@ -75,58 +142,103 @@ impl<'a, DB: Backend> Host<'a, DB> {
         Ok((verdict, Some(Self::Nested(savepoint))))
     }
 
-    pub(super) fn parts(&mut self) -> (&mut Tx<DB>, Option<&mut ToGroup<DB>>) {
+    pub(super) fn parts(&mut self) -> (&mut Tx<DB>, Option<&oneshot::Sender<Handback<DB>>>) {
         match self {
-            Self::Alone(tx) => (tx, None),
-            Self::Grouped(tx, group) => (tx, Some(group)),
+            Self::Alone(tx, ..) => (tx, None),
+            Self::Grouped(tx, .., handback) => (tx, Some(handback)),
             Self::Nested(savepoint) => (savepoint.tx, None),
         }
     }
 
-    /// Ends it after a verdict that left the body out: one that `stands`, or an error.
-    pub(super) async fn skip(self, stands: bool) -> Result<()> {
+    /// Whether an error of the body would say nothing of the message.
+    pub(super) fn excuses_failure(&self) -> bool {
         match self {
-            Self::Alone(mut tx) if stands => tx.work.transaction.stand_by_verdict().await?,
-            Self::Nested(savepoint) if stands => savepoint.release().await?,
-            other => other.abort(),
+            Self::Alone(_, recorder, _) => recorder.attempt.was_refused(),
+            Self::Grouped(..) => true,
+            Self::Nested(_) => false,
         }
-        Ok(())
     }
 
-    /// Rolls back, without waiting.
+    /// Ends it after a verdict of duplicate or stale.
+    pub(super) async fn skip(self) -> Result<()> {
+        match self {
+            Self::Alone(mut tx, recorder, place) => {
+                tx.work.transaction.stand_by_verdict().await?;
+                drop(tx);
+                place.succeed();
+                recorder.resolve().await;
+                Ok(())
+            }
+            Self::Grouped(..) => Ok(()),
+            Self::Nested(savepoint) => savepoint.release().await,
+        }
+    }
+
+    /// Rolls back between two statements, without waiting.
     pub(super) fn abort(self) {
         match self {
-            Self::Alone(mut tx) | Self::Grouped(mut tx, _) => tx.work.transaction.unseen = false,
+            Self::Alone(tx, ..) | Self::Grouped(tx, ..) => tx.abort(),
             Self::Nested(savepoint) => savepoint.roll_back(),
         }
     }
 
-    pub(super) async fn commit(self) -> Result<()> {
-        match self {
-            Self::Alone(mut tx) => {
-                tx.check_intact(1).await?;
-                tx.work.commit().await
+    /// Flushes, proves and commits if the body `succeeded` and nothing else stands in the way.
+    pub(super) async fn end(self, succeeded: bool) -> Ended<DB> {
+        let committed = match self {
+            Self::Alone(tx, recorder, _) if recorder.attempt.was_refused() => {
+                tx.abort();
+                let refusal = recorder.attempt.unrecorded();
+                recorder.learn().await;
+                return Ended::Unrecorded(refusal);
             }
-            Self::Grouped(tx, group) => commit_with_group(tx, group).await.unwrap_or_else(|| {
-                let message = "the batch was dropped before it committed";
-                Err(Error::new(ErrorKind::TransactionLost, message))
-            }),
+            Self::Alone(tx, recorder, place) => commit_alone(tx, recorder, place).await,
+            Self::Grouped(tx, recorder, ticket, handback) => {
+                let sound = succeeded && !recorder.attempt.was_refused();
+                let committed = commit_with_group(tx, handback, sound).await;
+                if recorder.attempt.was_refused() {
+                    // The batch polls this call again only in its turn.
+                    in_background(recorder.learn());
+                }
+                let Some(committed) = committed else {
+                    return Ended::WithGroup(ticket);
+                };
+                ticket.served();
+                committed
+            }
             Self::Nested(savepoint) => savepoint.release().await,
-        }
+        };
+        committed.map_or_else(Ended::Failed, |()| Ended::Committed)
     }
 }
 
-async fn commit_with_group<DB: Backend>(mut tx: Tx<DB>, group: ToGroup<DB>) -> Option<Result<()>> {
+async fn commit_alone<DB: Backend>(
+    mut tx: Tx<DB>,
+    recorder: Recorder<DB>,
+    place: Place,
+) -> Result<()> {
+    tx.check_intact(1).await?;
+    recorder.queue_removal(&mut tx.work);
+    tx.work.transaction.unseen = false;
+    tx.work.commit().await?;
+    place.succeed();
+    recorder.resolve().await;
+    Ok(())
+}
+
+/// `None` if the group rolled back.
+async fn commit_with_group<DB: Backend>(
+    mut tx: Tx<DB>,
+    handback: oneshot::Sender<Handback<DB>>,
+    sound: bool,
+) -> Option<Result<()>> {
     // The next body must not be lent a transaction that this one broke.
-    let sound = tx.check_intact(1).await.is_ok() && tx.check_usable().await.is_ok();
-    if !sound || tx.ambient.attempt().was_refused_a_key() {
-        group?.send(Handback::Failed).ok()?;
-        return future::pending().await;
+    if !sound || tx.check_intact(1).await.is_err() || tx.check_usable().await.is_err() {
+        return None;
     }
     let (committed, commit) = oneshot::channel();
     let Tx { work, in_doubt, .. } = tx;
-    group?
-        .send(Handback::Done {
+    handback
+        .send(Handback {
             work,
             in_doubt,
             committed,

@@ -1,139 +1,243 @@
 //! One call from start to end. The attribute leaves the body in the user's function, and calls in
 //! here before and after it. Dropping a [`Run`] at any point rolls back.
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, OptionFuture};
+use std::sync::Arc;
 
-use super::attempt::OpenAttempt;
-use super::host::Host;
-use super::run_on::Target;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::host::{Ended, Guarded, Host};
+use super::run_on::{Origin, Target};
 use super::telemetry::Observation;
-use super::{Ambient, Outcome, RunOn, Surroundings, Tx, Verdict};
+use super::{Ambient, Outcome, RunOn, Surroundings, Tx, Verdict, record};
 use crate::identity::Call;
 use crate::store::Message;
 use crate::{Backend, Error, ErrorKind, Result, Store};
 
+/// What it takes to give a body its arguments a second time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Repeat {
+    /// They are borrowed, or own nothing.
+    Free,
+    /// A clone of some. Only a call that joins a group pays for that.
+    ByCloning,
+    /// Some cannot be cloned.
+    Never,
+}
+
 /// A call whose guard has run.
 pub struct Run<'a, DB: Backend> {
     /// `Applied` while the body has yet to run or commit.
-    outcome: Outcome<Admitted<'a, DB>>,
+    outcome: Outcome<Host<'a, DB>>,
     observation: Observation,
+    /// Dropped last, since its slot then tells the batch that the call has returned.
+    again: Option<Outermost<'a, DB>>,
 }
 
-struct Admitted<'a, DB: Backend> {
-    host: Host<'a, DB>,
-    /// The outermost call has it.
-    attempt: Option<OpenAttempt>,
+/// What an outermost call needs to run again.
+struct Outermost<'a, DB: Backend> {
+    origin: Origin<'a, DB>,
+    message: Arc<Message>,
+    repeat: Repeat,
+}
+
+/// What follows a body, or the guard that skipped it.
+pub enum Next<'a, DB: Backend> {
+    Return(Result<Outcome<()>>),
+    Again(Box<Run<'a, DB>>),
 }
 
 /// The steps before the body. Boxed, so that each handler's own future stays small and quick to compile.
 pub fn enter<'a, DB: Backend>(
     on: impl RunOn<DB> + 'a,
     call: Call,
+    repeat: Repeat,
 ) -> BoxFuture<'a, Result<Run<'a, DB>>> {
-    Run::enter(on.into_target(), call).boxed()
+    Run::enter(on.into_target(), call, repeat).boxed()
 }
 
 impl<'a, DB: Backend> Run<'a, DB> {
-    async fn enter(target: Target<'a, DB>, call: Call) -> Result<Self> {
-        let mut observation = Observation::start(call.handler);
-        let outcome = admit(target, call).await;
+    async fn enter(target: Target<'a, DB>, call: Call, repeat: Repeat) -> Result<Self> {
+        let (observation, mut again) = (Observation::start(call.handler), None);
+        let guarded = async {
+            match target {
+                Target::Outer(tx) => {
+                    let message = tx.store.identify(call)?;
+                    Host::nested(tx, &message).await
+                }
+                Target::Outermost(origin) => {
+                    let message = origin.store().identify(call)?;
+                    again
+                        .insert(Outermost {
+                            origin,
+                            message,
+                            repeat,
+                        })
+                        .begin()
+                        .await
+                }
+            }
+        };
+        let guarded = guarded.await;
+        Self::admit(guarded, observation, again).await
+    }
+
+    /// Turns the verdict into an outcome, and ends a transaction that has no body to run.
+    async fn admit(
+        guarded: Result<Guarded<'a, DB>>,
+        mut observation: Observation,
+        again: Option<Outermost<'a, DB>>,
+    ) -> Result<Self> {
+        let outcome = match guarded {
+            Ok((Verdict::Run, Some(host))) => Ok(Outcome::Applied(host)),
+            Ok((Verdict::Run, None)) => unreachable!("a body that must run has a transaction"),
+            Ok((Verdict::Duplicate, host)) => skip(host).await.map(|()| Outcome::Duplicate),
+            Ok((Verdict::Stale, host)) => skip(host).await.map(|()| Outcome::Stale),
+            Ok((Verdict::Refuse(error), host)) => {
+                host.into_iter().for_each(Host::abort);
+                Err(error)
+            }
+            Err(error) => Err(error),
+        };
         observation.guarded(&outcome);
         outcome.map(|outcome| Self {
             outcome,
             observation,
+            again,
         })
     }
 
     /// What the body runs with, unless the guard skipped it.
     pub fn body(&mut self) -> Option<(&mut Tx<DB>, Surroundings<'_, DB>)> {
-        let Outcome::Applied(admitted) = &mut self.outcome else {
+        let Outcome::Applied(host) = &mut self.outcome else {
             return None;
         };
-        let (tx, group) = admitted.host.parts();
+        let (tx, group) = host.parts();
         let (ambient, span) = (tx.ambient.clone(), self.observation.body_span());
+        let may_repeat = group.is_some()
+            || self
+                .again
+                .as_ref()
+                .is_some_and(|call| call.repeat == Repeat::Free);
         Some((
             tx,
             Surroundings {
                 ambient,
                 span,
                 group,
+                may_repeat,
             },
         ))
     }
 
-    /// Rolls back after the body returned an error. It does not wait for the rollback, because
-    /// holding that error across an `await` could cost the handler's future its `Send`.
-    pub fn fail(self) {
-        self.observation.finished(false);
-        if let Outcome::Applied(admitted) = self.outcome {
-            admitted.host.abort();
-        }
+    /// Whether the body's error is to be dropped, for [`finish`](Self::finish) to decide instead.
+    pub fn excuses_failure(&self) -> bool {
+        matches!(&self.outcome, Outcome::Applied(host) if host.excuses_failure())
     }
 
-    /// The steps after the body, if there was one to run.
-    pub fn finish(self) -> Outcome<BoxFuture<'a, Result<()>>> {
-        self.outcome.map(|Admitted { host, attempt }| {
-            let commit = async move {
-                let committed = host.commit().await;
-                if let (Ok(()), Some(attempt)) = (&committed, attempt) {
-                    attempt.resolve().await;
-                }
-                self.observation.finished(committed.is_ok());
-                committed
+    /// Whether the body's error may have come from its ending the transaction itself.
+    pub fn may_have_been_ended(&self) -> bool {
+        matches!(&self.outcome, Outcome::Applied(Host::Alone(tx, ..)) if tx.work.transaction.unseen)
+    }
+
+    /// Rolls back after the body returned an error, without waiting.
+    pub fn fail(self) {
+        self.observation.finished(false);
+        self.outcome.map(Host::abort);
+    }
+
+    /// Like [`fail`](Self::fail), and returns the error to give instead if the body did end the
+    /// transaction. Its own may be the database's refusal of a later write, which looks like an outage.
+    pub fn diagnose(mut self) -> BoxFuture<'a, Option<Error>> {
+        Box::pin(async move {
+            let ended = self.body()?.0.work.transaction.check_alive().await.err();
+            self.fail();
+            ended.filter(|error| error.kind() == ErrorKind::Misuse)
+        })
+    }
+
+    /// The steps after the body.
+    pub fn finish(self, succeeded: bool) -> BoxFuture<'a, Next<'a, DB>> {
+        let Self {
+            outcome,
+            observation,
+            again,
+        } = self;
+        Box::pin(async move {
+            let ended = match outcome {
+                Outcome::Applied(host) => host.end(succeeded).await,
+                skipped => return Next::Return(Ok(skipped.map(drop))),
             };
-            commit.boxed()
+            let committed = match (ended, again) {
+                (Ended::Committed, _) => Ok(Outcome::Applied(())),
+                (Ended::WithGroup(ticket), Some(again)) => {
+                    drop(observation);
+                    return Self::run_again(ticket.wait_for_turn().await, again).await;
+                }
+                (Ended::Unrecorded(_), Some(again)) if again.repeat == Repeat::Free => {
+                    drop(observation);
+                    return Self::run_again(Ok(()), again).await;
+                }
+                (Ended::WithGroup(_), None) => unreachable!("only an outermost call joins a group"),
+                (Ended::Failed(error) | Ended::Unrecorded(error), _) => Err(error),
+            };
+            observation.finished(committed.is_ok());
+            Next::Return(committed)
+        })
+    }
+
+    fn run_again(turn: Result<()>, again: Outermost<'a, DB>) -> BoxFuture<'a, Next<'a, DB>> {
+        Box::pin(async move {
+            let observation = Observation::start(again.message.handler);
+            let guarded = async {
+                turn?;
+                Host::alone(again.origin.store(), &again.message).await
+            }
+            .await;
+            match Self::admit(guarded, observation, Some(again)).await {
+                Ok(run) => Next::Again(Box::new(run)),
+                Err(error) => Next::Return(Err(error)),
+            }
         })
     }
 }
 
-/// Record, begin and guard.
-async fn admit<DB: Backend>(
-    target: Target<'_, DB>,
-    call: Call,
-) -> Result<Outcome<Admitted<'_, DB>>> {
-    let message = target.store().identify(call)?;
-    let (attempt, (verdict, host)) = match target {
-        Target::Outer(tx) => (None, Host::nested(tx, message).await?),
-        outermost => {
-            let store = outermost.store();
-            refuse_second_transaction(store, &message)?;
-            if let Some(observer) = &store.observer {
-                observer.called(&message);
+impl<'a, DB: Backend> Outermost<'a, DB> {
+    /// Record, begin and guard.
+    async fn begin(&self) -> Result<Guarded<'a, DB>> {
+        let Self {
+            origin,
+            message,
+            repeat,
+        } = self;
+        let store = origin.store();
+        refuse_second_transaction(store, message)?;
+        if let Some(observer) = &store.observer {
+            observer.called(message);
+        }
+        let in_line = match origin {
+            Origin::Store(_) => None,
+            // Only an item's last call can wait for a group's commit and keep the order of calls.
+            Origin::SharedSlot(slot) => slot.line_up(None),
+            Origin::Slot(slot) => {
+                let groupable = *repeat != Repeat::Never
+                    && !record::calls_out(store, message)
+                    && !store.copies.holds(message.row());
+                slot.line_up(groupable.then_some(message))
             }
-            let answer = match &outermost {
-                // Only an item's last call can wait for a group's commit and keep the order of calls.
-                Target::Slot(slot) => slot.wait_for_turn(&message, true).await?,
-                Target::SharedSlot(slot) => slot.wait_for_turn(&message, false).await?,
-                _ => None,
-            };
-            let attempt = OpenAttempt::record(store, &message, answer.is_some()).await?;
-            let ambient = Ambient::outermost(message, store.pool_id(), &attempt);
-            (
-                Some(attempt),
-                Host::outermost(store, ambient, answer).await?,
-            )
+        };
+        match in_line {
+            Some((ticket, answered)) => Host::in_batch(store, message, ticket, answered).await,
+            None => Box::pin(Host::alone(store, message)).await,
         }
-    };
-    let skipped = match verdict {
-        Verdict::Run => {
-            let host = host.expect("a body that must run has a transaction");
-            return Ok(Outcome::Applied(Admitted { host, attempt }));
-        }
-        Verdict::Duplicate => Ok(Outcome::Duplicate),
-        Verdict::Stale => Ok(Outcome::Stale),
-        Verdict::Refuse(error) => Err(error),
-    };
-    OptionFuture::from(host.map(|host| host.skip(skipped.is_ok())))
-        .await
-        .transpose()?;
-    OptionFuture::from(
-        attempt
-            .filter(|_| skipped.is_ok())
-            .map(OpenAttempt::resolve),
-    )
-    .await;
-    skipped
+    }
+}
+
+async fn skip<DB: Backend>(host: Option<Host<'_, DB>>) -> Result<()> {
+    match host {
+        Some(host) => Box::pin(host.skip()).await,
+        None => Ok(()),
+    }
 }
 
 fn refuse_second_transaction<DB: Backend>(store: &Store<DB>, message: &Message) -> Result<()> {

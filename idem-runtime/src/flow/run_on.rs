@@ -27,25 +27,29 @@ pub trait IntoTarget<DB: Backend> {
 }
 
 pub enum Target<'a, DB: Backend> {
-    Store(&'a Store<DB>),
-    Slot(Slot<DB>),
-    SharedSlot(&'a Slot<DB>),
+    Outermost(Origin<'a, DB>),
     Outer(&'a mut Tx<DB>),
 }
 
-impl<DB: Backend> Target<'_, DB> {
+/// What an outermost handler was called on.
+pub enum Origin<'a, DB: Backend> {
+    Store(&'a Store<DB>),
+    Slot(Slot<DB>),
+    SharedSlot(&'a Slot<DB>),
+}
+
+impl<DB: Backend> Origin<'_, DB> {
     pub(super) fn store(&self) -> &Store<DB> {
         match self {
             Self::Store(store) => store,
             Self::Slot(slot) => &slot.store,
             Self::SharedSlot(slot) => &slot.store,
-            Self::Outer(tx) => &tx.store,
         }
     }
 }
 
 macro_rules! run_on {
-    ($($variant:ident: $argument:ty),*) => {$(
+    ($($argument:ty => $target:expr),*) => {$(
         impl<DB: Backend> RunOn<DB> for $argument {}
 
         impl<DB: Backend> IntoTarget<DB> for $argument {
@@ -53,10 +57,15 @@ macro_rules! run_on {
             where
                 Self: 'a,
             {
-                Target::$variant(self)
+                $target(self)
             }
         }
     )*};
 }
 
-run_on!(Store: &Store<DB>, Slot: Slot<DB>, SharedSlot: &Slot<DB>, Outer: &mut Tx<DB>);
+run_on!(
+    &Store<DB> => |store| Target::Outermost(Origin::Store(store)),
+    Slot<DB> => |slot| Target::Outermost(Origin::Slot(slot)),
+    &Slot<DB> => |slot| Target::Outermost(Origin::SharedSlot(slot)),
+    &mut Tx<DB> => Target::Outer
+);

@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
+use super::twins::Twins;
 use super::{Ambient, Tx};
 use crate::store::Message;
 use crate::{Backend, Error, ErrorKind, Result};
@@ -12,19 +13,19 @@ pub(super) struct Savepoint<'a, DB: Backend> {
     outer: Ambient,
     outer_depth: usize,
     outer_queued: usize,
+    outer_twins: Twins,
     settled: bool,
 }
 
 impl<'a, DB: Backend> Savepoint<'a, DB> {
     pub(super) async fn open(tx: &'a mut Tx<DB>, message: &Arc<Message>) -> Result<Self> {
-        let mut group = tx.group.iter().flat_map(|group| group.iter());
-        if group.any(|other| other.guard.shares_row_with(&message.guard)) {
-            // That row was taken ahead of its turn, so both verdicts would be wrong.
-            let message = "a handler that calls its neighbour's runs again outside its group";
-            return Err(tx
-                .spoiled
-                .insert(Error::new(ErrorKind::Busy, message))
-                .clone());
+        if tx
+            .group
+            .as_ref()
+            .is_some_and(|group| group.holds_row_of(message))
+        {
+            // Both verdicts would be wrong.
+            return Err(tx.leave_group());
         }
         tx.check_usable().await?;
         let inner = tx.ambient.nested(Arc::clone(message));
@@ -32,6 +33,7 @@ impl<'a, DB: Backend> Savepoint<'a, DB> {
         let savepoint = Self {
             outer_depth: tx.work.transaction.settled_depth().await?,
             outer_queued: tx.work.queued.len(),
+            outer_twins: mem::take(&mut tx.twins),
             outer: mem::replace(&mut tx.ambient, inner),
             settled: false,
             tx,
@@ -71,5 +73,7 @@ impl<DB: Backend> Drop for Savepoint<'_, DB> {
                 .get_or_insert(Error::new(ErrorKind::TransactionLost, message));
         }
         self.tx.ambient = self.outer.clone();
+        self.tx.twins = self.outer_twins;
+        self.tx.twins.may_linger();
     }
 }

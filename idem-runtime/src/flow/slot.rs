@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::thread::{self, ThreadId};
 
 use futures_channel::oneshot;
+use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::{Verdict, Work};
+use super::{Answer, Request};
 use crate::store::Message;
 use crate::{Backend, Error, ErrorKind, Result, Store};
 
@@ -17,50 +19,6 @@ use crate::{Backend, Error, ErrorKind, Result, Store};
 pub struct Slot<DB: Backend> {
     pub(crate) store: Store<DB>,
     position: Option<Arc<Position<DB>>>,
-}
-
-/// A call's wish to join a group. It is answered with `None` if the call is to run alone.
-pub(crate) struct Request<DB: Backend> {
-    pub(crate) message: Arc<Message>,
-    pub(crate) answer: oneshot::Sender<Option<Answer<DB>>>,
-}
-
-pub(crate) enum Answer<DB: Backend> {
-    /// Run the body in the group's transaction, then hand it back.
-    Run {
-        work: Work<DB>,
-        group: Arc<[Arc<Message>]>,
-        handback: oneshot::Sender<Handback<DB>>,
-    },
-    /// The group is over, and this call had no body to run.
-    Skip(Verdict),
-}
-
-pub(crate) enum Handback<DB: Backend> {
-    /// The body succeeded, and the call waits to hear that the group committed.
-    Done {
-        work: Work<DB>,
-        in_doubt: bool,
-        committed: oneshot::Sender<Result<()>>,
-    },
-    /// The call will never return. The batch drops it and starts it again, alone.
-    Failed,
-}
-
-/// What a slot shares with its batch.
-pub(crate) struct Position<DB: Backend> {
-    admission: Mutex<Admission<DB>>,
-    /// Gets a permit once the items before this one are settled, or is closed if the batch gives
-    /// up this start of the closure.
-    turn: Semaphore,
-}
-
-enum Admission<DB: Backend> {
-    /// The batch is polling the closure for the first time, on this thread. Only a call made now
-    /// can be repeated safely: the closure has awaited nothing, and has not spawned the call.
-    Open(ThreadId),
-    Requested(Request<DB>),
-    Closed,
 }
 
 impl<DB: Backend> Store<DB> {
@@ -75,63 +33,61 @@ impl<DB: Backend> Store<DB> {
 }
 
 impl<DB: Backend> Slot<DB> {
+    /// Puts this message in a [scope](Store::scoped) within the store's, such as its tenant's.
+    ///
+    /// A group holds one scope. Its connection leaves the pool inside the first of its calls, so a
+    /// hook of the pool sees that call's task-local values.
+    #[must_use]
+    pub fn scoped(mut self, name: impl AsRef<str>) -> Self {
+        self.store = self.store.scoped(name);
+        self
+    }
+
+    /// To be called on the thread that is about to poll the item's future for the first time.
     pub(crate) fn in_batch(store: &Store<DB>) -> (Self, Arc<Position<DB>>) {
-        let admission = Mutex::new(Admission::Open(thread::current().id()));
-        let turn = Semaphore::new(0);
-        let position = Arc::new(Position { admission, turn });
+        let position = Arc::new(Position {
+            state: Mutex::new(State {
+                first_poll: Some(thread::current().id()),
+                request: None,
+                calls: Calls::None,
+                is_released: false,
+            }),
+            turn: Semaphore::new(0),
+            batch: AtomicWaker::new(),
+        });
         let mut slot = store.slot();
         slot.position = Some(Arc::clone(&position));
         (slot, position)
     }
 
-    /// Waits for a group's answer, or with `None` for the turn to run alone.
-    pub(super) async fn wait_for_turn(
+    /// Puts a call in line. It can join a group only if the closure has awaited nothing and has
+    /// not spawned it, since it would otherwise come too late, or out of order.
+    pub(super) fn line_up(
         &self,
-        message: &Arc<Message>,
-        is_last: bool,
-    ) -> Result<Option<Answer<DB>>> {
-        let Some(position) = &self.position else {
-            return Ok(None);
-        };
-        let groupable = is_last && !message.calls_out() && !message.may_call_out();
-        let answer = match position.request(groupable.then_some(message)) {
-            Some(answer) => answer.await.ok(),
-            None => position.turn.acquire().await.ok().map(|_| None),
-        };
-        let withdrawn = "the batch withdrew this call before its turn";
-        answer.ok_or_else(|| Error::new(ErrorKind::TransactionLost, withdrawn))
+        groupable: Option<&Arc<Message>>,
+    ) -> Option<(Ticket<DB>, Answered<DB>)> {
+        let position = self.position.as_ref()?;
+        let mut state = position.state.lock();
+        let is_in_time =
+            state.calls == Calls::None && state.first_poll == Some(thread::current().id());
+        state.calls = state.calls.max(Calls::Made);
+        let answered = groupable.filter(|_| is_in_time).map(|message| {
+            let (answer, answered) = oneshot::channel();
+            state.request = Some(Request {
+                message: Arc::clone(message),
+                answer,
+            });
+            answered
+        });
+        Some((Ticket(Some(Arc::clone(position))), answered))
     }
 }
 
-impl<DB: Backend> Position<DB> {
-    fn request(
-        &self,
-        groupable: Option<&Arc<Message>>,
-    ) -> Option<oneshot::Receiver<Option<Answer<DB>>>> {
-        let mut admission = self.admission.lock();
-        let open = matches!(*admission, Admission::Open(batch) if batch == thread::current().id());
-        *admission = Admission::Closed;
-        let message = Arc::clone(groupable.filter(|_| open)?);
-        let (answer, answered) = oneshot::channel();
-        *admission = Admission::Requested(Request { message, answer });
-        Some(answered)
-    }
-
-    pub(crate) fn close_admission(&self) -> Option<Request<DB>> {
-        match std::mem::replace(&mut *self.admission.lock(), Admission::Closed) {
-            Admission::Requested(request) => Some(request),
-            Admission::Open(_) | Admission::Closed => None,
-        }
-    }
-
-    pub(crate) fn let_run_alone(&self) {
-        self.turn.add_permits(Semaphore::MAX_PERMITS);
-    }
-
-    /// Refuses the calls of a slot that outlived its closure, unless their turn has come.
-    pub(crate) fn withdraw(&self) {
-        if self.turn.available_permits() == 0 {
-            self.turn.close();
+impl<DB: Backend> Drop for Slot<DB> {
+    fn drop(&mut self) {
+        if let Some(position) = &self.position {
+            position.state.lock().is_released = true;
+            position.batch.wake();
         }
     }
 }
@@ -141,5 +97,102 @@ impl<DB: Backend> fmt::Debug for Slot<DB> {
         f.debug_struct("Slot")
             .field("store", &self.store)
             .finish_non_exhaustive()
+    }
+}
+
+/// Where a group's answer will come, if the call has asked for one.
+pub(super) type Answered<DB> = Option<oneshot::Receiver<Answer<DB>>>;
+
+/// What a slot shares with its batch.
+pub(crate) struct Position<DB: Backend> {
+    state: Mutex<State<DB>>,
+    /// Gets permits once the calls before this one have returned, or is closed to send it away.
+    turn: Semaphore,
+    batch: AtomicWaker,
+}
+
+struct State<DB: Backend> {
+    first_poll: Option<ThreadId>,
+    request: Option<Request<DB>>,
+    calls: Calls,
+    is_released: bool,
+}
+
+/// How far the calls on one slot came.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Calls {
+    None,
+    Made,
+    /// One ended while others kept it waiting, which would not have happened to a single call.
+    MissedTurn,
+    Served,
+}
+
+impl<DB: Backend> Position<DB> {
+    pub(crate) fn end_first_poll(&self) -> Option<Request<DB>> {
+        let mut state = self.state.lock();
+        state.first_poll = None;
+        state
+            .request
+            .take()
+            .filter(|request| !request.answer.is_canceled())
+    }
+
+    pub(crate) fn calls(&self) -> Calls {
+        self.state.lock().calls
+    }
+
+    /// Ready once the slot is gone, and so can make no more calls.
+    pub(crate) fn poll_released(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.batch.register(cx.waker());
+        if self.state.lock().is_released {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    }
+
+    pub(crate) fn give_turn(&self) {
+        self.turn.add_permits(Semaphore::MAX_PERMITS);
+    }
+
+    /// Fails the slot's calls, unless their turn has come.
+    pub(crate) fn send_away(&self) {
+        if self.turn.available_permits() == 0 {
+            self.turn.close();
+        }
+    }
+}
+
+/// A call's place in line, until it has been served.
+pub(super) struct Ticket<DB: Backend>(Option<Arc<Position<DB>>>);
+
+impl<DB: Backend> Ticket<DB> {
+    pub(super) async fn wait_for_turn(self) -> Result<()> {
+        if let Some(position) = &self.0
+            && position.turn.acquire().await.is_err()
+        {
+            let message = "the batch could not give this call its turn";
+            return Err(Error::new(ErrorKind::Busy, message));
+        }
+        self.served();
+        Ok(())
+    }
+
+    pub(super) fn served(mut self) {
+        if let Some(position) = self.0.take() {
+            position.state.lock().calls = Calls::Served;
+        }
+    }
+}
+
+impl<DB: Backend> Drop for Ticket<DB> {
+    fn drop(&mut self) {
+        if let Some(position) = &self.0 {
+            let mut state = position.state.lock();
+            if state.first_poll.is_none() {
+                state.calls = state.calls.max(Calls::MissedTurn);
+            }
+        }
     }
 }

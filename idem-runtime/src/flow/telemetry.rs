@@ -14,6 +14,7 @@ pub(crate) struct Observation {
     /// Whether the handler has a span of its own, from `#[tracing::instrument]`.
     instrumented: bool,
     has_outcome: bool,
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     handler: &'static str,
     phase_started: Instant,
 }

@@ -79,3 +79,13 @@ impl fmt::Display for Quoted<'_> {
         Ok(())
     }
 }
+
+impl Identity {
+    /// The row that its guard locks.
+    pub(crate) fn row(&self) -> Digest {
+        match &self.guard {
+            Guard::Advance(advance) => advance.entity,
+            Guard::Claim(_) | Guard::None => self.digest,
+        }
+    }
+}

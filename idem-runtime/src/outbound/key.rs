@@ -94,10 +94,9 @@ impl Ambient {
     /// # Errors
     ///
     /// As for `Tx::outbound_key`, and once the handler has returned.
+    #[expect(clippy::unused_async, reason = "middleware awaits it")]
     pub async fn outbound_key(&self, step: impl Step) -> Result<OutboundKey> {
-        let key = take(self, &step, None, Use::Spent)?;
-        self.attempt().recorded().await?;
-        Ok(key)
+        take(self, &step, None, Use::Spent)
     }
 }
 
@@ -108,34 +107,52 @@ pub(super) fn take(
     given: Option<OutboundKey>,
     purpose: Use,
 ) -> Result<OutboundKey> {
-    let (message, name) = (ambient.message(), ambient.handler());
-    let Some(step) = step
-        .parts()
-        .into_iter()
-        .map(usable)
-        .collect::<Option<Vec<_>>>()
-    else {
-        let message = format!(
-            "`{name}` asked for the key of a step with an absent or blank part, which different calls would \
+    let derived = Derived::new(ambient, step)?;
+    refuse_placeholder(ambient.message().handler, "outbound key", given.as_slice())?;
+    let sent = given.unwrap_or_else(|| derived.key.clone());
+    ambient.attempt().permit(ambient.message(), sent.as_str())?;
+    derived.take(ambient, purpose).map(|_| sent)
+}
+
+/// The key of a step, before it is taken.
+pub(super) struct Derived {
+    pub(super) key: OutboundKey,
+    step: Vec<String>,
+}
+
+impl Derived {
+    pub(super) fn new(ambient: &Ambient, step: &impl Step) -> Result<Self> {
+        let (message, name) = (ambient.message(), ambient.handler());
+        let Some(step) = step
+            .parts()
+            .into_iter()
+            .map(usable)
+            .collect::<Option<Vec<_>>>()
+        else {
+            let message = format!(
+                "`{name}` asked for the key of a step with an absent or blank part, which different calls would \
                  share; name each step with a label and ids that are always set"
-        );
-        return Err(Error::new(ErrorKind::InvalidKey, message));
-    };
-    refuse_placeholder(message.handler, "outbound step", &step)?;
-    refuse_placeholder(message.handler, "outbound key", given.as_slice())?;
-    let key = OutboundKey(digest::outbound(message.digest, &message.version, &step).to_string());
-    let sent = given.unwrap_or_else(|| key.clone());
-    if ambient.attempt().take(&key.0, &sent.0, purpose, message)? {
-        ambient
-            .attempt()
-            .show_key(key.as_str(), format_args!("step {}", Quoted(&step)));
-        return Ok(sent);
+            );
+            return Err(Error::new(ErrorKind::InvalidKey, message));
+        };
+        refuse_placeholder(message.handler, "outbound step", &step)?;
+        let key =
+            OutboundKey(digest::outbound(message.digest, &message.version, &step).to_string());
+        Ok(Self { key, step })
     }
-    let message = format!(
-        "`{name}` used the outbound step {} twice for one message, so the provider would replay the first \
+
+    pub(super) fn take(self, ambient: &Ambient, purpose: Use) -> Result<OutboundKey> {
+        let (attempt, step) = (ambient.attempt(), Quoted(&self.step));
+        if attempt.take(ambient.message(), self.key.as_str(), purpose) {
+            attempt.show_key(self.key.as_str(), format_args!("step {step}"));
+            return Ok(self.key);
+        }
+        let message = format!(
+            "`{}` used the outbound step {step} twice for one message, so the provider would replay the first \
              call instead of making the second; give each call its own step, such as `(\"refund\", line.id)`, \
              or a `RequestStep` with the middleware",
-        Quoted(&step)
-    );
-    Err(Error::new(ErrorKind::Misuse, message))
+            ambient.handler()
+        );
+        Err(Error::new(ErrorKind::Misuse, message))
+    }
 }

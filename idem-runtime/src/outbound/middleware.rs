@@ -129,7 +129,6 @@ impl Middleware for IdempotencyKeys {
             &self.header,
             value.map_err(reqwest_middleware::Error::middleware)?,
         );
-        sending.ambient.attempt().recorded().await.map_err(unsent)?;
         let response = next.run(request, extensions).await?;
         if !response.status().is_client_error() && !response.status().is_server_error() {
             sending.ends_as = Use::Spent;

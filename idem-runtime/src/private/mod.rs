@@ -1,5 +1,6 @@
 //! What the attribute's expansion names. Not public: the two crates' versions are locked together.
 
+mod argument;
 mod returns;
 mod run;
 
@@ -8,6 +9,8 @@ pub use std::result::Result::{Err, Ok};
 
 pub use inventory;
 
+pub use self::argument::probe;
 pub use self::returns::{HandlerError, HandlerResult};
-pub use self::run::{Entering, Finishing, Run, enter};
+pub use self::run::{Entering, Finishing, Run, enter, not_repeated};
+pub use crate::flow::Repeat;
 pub use crate::identity::{Call, Handler, Registration, Strategy, VersionPart, fields};

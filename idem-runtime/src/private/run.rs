@@ -4,20 +4,26 @@
 //! checked once rather than in each handler; rustc is quicker to await a named future than a boxed one; and a
 //! `Run` that is borrowed rather than moved needs no drop flags.
 
+use std::future;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use super::argument::Held;
 use super::returns::HandlerError;
-use crate::flow::{self, Surroundings};
+use crate::flow::{self, Next, Repeat, Surroundings};
 use crate::identity::Call;
 use crate::{Backend, Error, Outcome, RunOn, Tx};
 
 /// Runs the guard.
-pub fn enter<'a, DB: Backend>(on: impl RunOn<DB> + 'a, call: Call) -> Entering<'a, DB> {
-    Entering(flow::enter(on, call))
+pub fn enter<'a, DB: Backend>(
+    on: impl RunOn<DB> + 'a,
+    call: Call,
+    repeat: Repeat,
+) -> Entering<'a, DB> {
+    Entering(flow::enter(on, call, repeat))
 }
 
 /// The future of [`enter`].
@@ -31,7 +37,7 @@ impl<'a, DB: Backend> Future for Entering<'a, DB> {
     }
 }
 
-/// A call whose guard has run, or failed. The expansion ends it once: by `fail` or `finish`.
+/// A call whose guard has run, or failed. The expansion ends each run of the body by `fail` or `finish`.
 pub struct Run<'a, DB: Backend>(Option<Result<flow::Run<'a, DB>, Error>>);
 
 impl<'a, DB: Backend> Run<'a, DB> {
@@ -40,26 +46,43 @@ impl<'a, DB: Backend> Run<'a, DB> {
         self.0.as_mut()?.as_mut().ok()?.body()
     }
 
-    /// The handler's result when its body returned `error`.
-    pub fn fail<T, E>(&mut self, error: E) -> Result<T, E> {
-        if let Ok(run) = self.end() {
-            run.fail();
+    /// After the body returned `error`: gives it back as the handler's result, or keeps what
+    /// [`finish`](Self::finish) needs of it. Only an error with a `holder` is kept, so the handler's
+    /// future is `Send` even if its error is not.
+    ///
+    /// # Errors
+    ///
+    /// `error`, if the call is over.
+    pub fn fail<'e, E>(
+        &mut self,
+        holder: Option<fn(E) -> Held<'e, E>>,
+        error: E,
+    ) -> Result<Option<Held<'e, E>>, E> {
+        match (&self.0, holder) {
+            (Some(Ok(run)), _) if run.excuses_failure() => Ok(None),
+            (Some(Ok(run)), Some(hold)) if run.may_have_been_ended() => Ok(Some(hold(error))),
+            _ => {
+                self.end().into_iter().for_each(flow::Run::fail);
+                Err(error)
+            }
         }
-        Err(error)
     }
 
-    /// The handler's result when its body returned `value`, or did not run.
-    pub fn finish<T, E: HandlerError>(&mut self, value: Option<T>) -> Finishing<'a, T, E> {
-        let (commit, result) = match (self.end().map(flow::Run::finish), value) {
-            (Ok(Outcome::Applied(commit)), Some(value)) => {
-                (Some(commit), Ok(Outcome::Applied(value)))
-            }
-            (Ok(Outcome::Stale), _) => (None, Ok(Outcome::Stale)),
-            (skipped, _) => (None, skipped.map(|_| Outcome::Duplicate)),
+    /// The handler's result, or `None` if its body is to run again.
+    pub fn finish<'r, 'e, T, E: HandlerError>(
+        &'r mut self,
+        value: Option<T>,
+        held: Option<Held<'e, E>>,
+    ) -> Finishing<'r, 'a, 'e, DB, T, E> {
+        let step = match (self.end(), held) {
+            (Ok(run), Some(held)) => Step::Diagnosing(run.diagnose(), Some(held)),
+            (Ok(run), None) => Step::Ending(run.finish(value.is_some())),
+            (Err(error), _) => Step::Ending(Box::pin(future::ready(Next::Return(Err(error))))),
         };
         Finishing {
-            commit,
-            result: Some(result),
+            run: self,
+            step,
+            value,
             convert: E::from_idem,
         }
     }
@@ -69,24 +92,60 @@ impl<'a, DB: Backend> Run<'a, DB> {
     }
 }
 
+/// For the end of a handler whose body cannot run again.
+///
+/// # Panics
+///
+/// Always: such a handler joins no group.
+pub fn not_repeated() -> ! {
+    unreachable!("a body runs again only with its arguments")
+}
+
 /// The future of [`Run::finish`].
-pub struct Finishing<'a, T, E> {
-    commit: Option<BoxFuture<'a, Result<(), Error>>>,
-    /// Stands only once any commit has succeeded.
-    result: Option<Result<Outcome<T>, Error>>,
+pub struct Finishing<'r, 'a, 'e, DB: Backend, T, E> {
+    run: &'r mut Run<'a, DB>,
+    step: Step<'a, 'e, DB, E>,
+    /// Stands only once its commit has succeeded.
+    value: Option<T>,
     convert: fn(Error) -> E,
 }
 
-impl<T, E> Unpin for Finishing<'_, T, E> {}
+enum Step<'a, 'e, DB: Backend, E> {
+    Ending(BoxFuture<'a, Next<'a, DB>>),
+    Diagnosing(BoxFuture<'a, Option<Error>>, Option<Held<'e, E>>),
+}
 
-impl<T, E> Future for Finishing<'_, T, E> {
-    type Output = Result<Outcome<T>, E>;
+impl<DB: Backend, T, E> Unpin for Finishing<'_, '_, '_, DB, T, E> {}
+
+impl<DB: Backend, T, E> Future for Finishing<'_, '_, '_, DB, T, E> {
+    type Output = Option<Result<Outcome<T>, E>>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Some(commit) = &mut self.commit {
-            ready!(commit.poll_unpin(cx)).map_err(self.convert)?;
-        }
-        let result = self.result.take().expect("not polled again once ready");
-        Poll::Ready(result.map_err(self.convert))
+        let Self {
+            run,
+            step,
+            value,
+            convert,
+        } = &mut *self;
+        Poll::Ready(match step {
+            Step::Diagnosing(diagnosis, held) => {
+                let instead = ready!(diagnosis.poll_unpin(cx)).map(*convert);
+                instead.or_else(|| held.take().map(|own| own())).map(Err)
+            }
+            Step::Ending(ending) => match ready!(ending.poll_unpin(cx)) {
+                Next::Again(again) => {
+                    run.0 = Some(Ok(*again));
+                    None
+                }
+                Next::Return(result) => {
+                    let with_value = |()| value.take().expect("only a body that succeeded commits");
+                    Some(
+                        result
+                            .map(|outcome| outcome.map(with_value))
+                            .map_err(*convert),
+                    )
+                }
+            },
+        })
     }
 }

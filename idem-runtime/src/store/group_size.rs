@@ -55,6 +55,11 @@ impl GroupSize {
         self.0.lock().shrink(size, size / 2, held_for);
     }
 
+    /// A body did what would reach its neighbours. Some handlers do so only now and then.
+    pub(crate) fn cannot_share(&self) {
+        self.0.lock().alone_until = Instant::now() + Duration::from_secs(10);
+    }
+
     /// The group failed in a body that took long, probably waiting for a lock.
     pub(crate) fn stalled(&self, size: usize, held_for: Duration) {
         let mut learned = self.0.lock();

@@ -1,17 +1,21 @@
 //! The handle that applications hold.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use sqlx::Pool;
 
+use super::copies::Copies;
 use super::state::HandlerState;
 use super::{Message, Observer};
 use crate::db::{Db, Purpose, Transaction};
 use crate::identity::{Call, Scope};
 use crate::{Backend, Error, ErrorKind, Result};
+
+pub(crate) type Names = Arc<HashSet<String>>;
 
 /// idem's tables in the application's database, reached through the application's pool.
 ///
@@ -19,6 +23,9 @@ use crate::{Backend, Error, ErrorKind, Result};
 pub struct Store<DB: Backend> {
     pub(crate) db: Db<DB>,
     handlers: Arc<HashMap<&'static str, Arc<HandlerState>>>,
+    pub(crate) copies: Arc<Copies>,
+    /// The names of the database's objects that a group must not use, and when they were read.
+    pub(crate) unshareable: Arc<Mutex<Option<(Instant, Names)>>>,
     pub(crate) scope: Arc<Scope>,
     pub(crate) guard_wait: Duration,
     reuses_connections: bool,
@@ -30,6 +37,8 @@ impl<DB: Backend> Store<DB> {
         Self {
             db,
             handlers: Arc::new(handlers),
+            copies: Arc::default(),
+            unshareable: Arc::default(),
             scope: Arc::default(),
             guard_wait: Duration::from_secs(5),
             reuses_connections: false,
@@ -113,6 +122,8 @@ impl<DB: Backend> Clone for Store<DB> {
         Self {
             db: Arc::clone(&self.db),
             handlers: Arc::clone(&self.handlers),
+            copies: Arc::clone(&self.copies),
+            unshareable: Arc::clone(&self.unshareable),
             scope: Arc::clone(&self.scope),
             observer: self.observer.clone(),
             ..*self

@@ -1,5 +1,6 @@
 //! Opening a store: its schema and its handlers. The handle, and its state for each handler.
 
+mod copies;
 mod group_size;
 mod handle;
 mod observer;
@@ -8,7 +9,9 @@ mod registry;
 mod schema;
 mod state;
 
+pub(crate) use self::copies::Place;
 pub(crate) use self::group_size::GroupSize;
+pub(crate) use self::handle::Names;
 pub use self::handle::Store;
 pub(crate) use self::observer::Observer;
 pub use self::open::StoreOptions;

@@ -8,8 +8,8 @@ use super::state::HandlerState;
 use super::{Store, registry, schema};
 use crate::db::Database;
 use crate::identity::linked_handlers;
-use crate::tables::locks;
 use crate::tables::schema::Contents;
+use crate::tables::{callers, locks};
 use crate::{Backend, Error, ErrorKind, Layout, Result};
 
 /// How to open a [`Store`], where [`Store::open`] will not do.
@@ -74,9 +74,10 @@ impl StoreOptions {
         self.check(&schema::contents(&db).await?)?;
 
         let program = linked_handlers();
-        let stored = registry::register(&db, &program).await?;
+        registry::register(&db, &program).await?;
+        let callers = callers::load(&db).await?;
         let states = program.into_iter().map(|handler| {
-            let calls_out = registry::find(&stored, handler).is_some_and(|known| known.calls_out);
+            let calls_out = handler.calls_out || callers.contains(&handler.id());
             (handler.name, Arc::new(HandlerState::new(calls_out)))
         });
         Ok(Store::new(db, states.collect()))

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::retentions::outlived;
 use super::sweep::Selection;
-use crate::db::{Db, Reply, Row, Sql};
+use crate::db::{Connection, Db, Kind, Reply, Row, Sql};
 use crate::identity::{Guard, Identity, Version};
 use crate::{Backend, Result};
 
@@ -21,12 +21,13 @@ fn on_all_runs(statement: String, message: &Identity) -> Sql {
         .bind(message.version.sortable())
 }
 
-/// Inserts the row of a run that began `ago`.
+/// Inserts the row of a run that began `ago`, unless it is there.
 pub(crate) fn insert<DB: Backend>(message: &Identity, run: Uuid, ago: Duration) -> Sql {
     let insert = format!(
         "INSERT INTO idem_attempts (claim, version, run, handler, label, started_at, settled) \
-         VALUES (?, ?, ?, ?, ?, {} - ?, 0)",
-        DB::NOW_MS
+         VALUES (?, ?, ?, ?, ?, {} - ?, 0) {}",
+        DB::NOW_MS,
+        Sql::skip_existing::<DB>("run")
     );
     let insert = on_all_runs(insert, message)
         .bind(run)
@@ -50,41 +51,66 @@ pub(crate) fn read_age<DB: Backend>(reply: &Reply<DB>) -> Result<Duration> {
     Ok(Duration::from_millis(age_ms.try_into().unwrap_or(0)))
 }
 
-pub(crate) fn delete_run(message: &Identity, run: Uuid) -> Sql {
-    Sql::new("DELETE FROM idem_attempts WHERE claim = ? AND run = ?")
-        .bind(message.digest)
-        .bind(run)
+fn bytes<DB: Backend>(bytes: &[u8]) -> String {
+    match DB::KIND {
+        Kind::Postgres => format!("decode('{}', 'hex')", hex::encode(bytes)),
+        Kind::MySql | Kind::Sqlite => format!("x'{}'", hex::encode(bytes)),
+    }
 }
 
-/// What a commit makes of the message's rows. The guard's row is looked for, because a nested
-/// handler can fail in a run that commits.
-pub(crate) fn resolve(message: &Identity, took_a_key: bool) -> Option<Sql> {
-    let delete_behind = |guard: &str| {
-        on_all_runs(
-            format!("DELETE FROM idem_attempts WHERE {ALL_RUNS} AND EXISTS ({guard})"),
-            message,
-        )
-    };
-    match &message.guard {
-        Guard::Claim(claim) => {
-            Some(delete_behind("SELECT 1 FROM idem_claims WHERE digest = ?").bind(claim.digest))
-        }
-        Guard::Advance(advance) => {
-            let reached = "SELECT 1 FROM idem_versions v WHERE v.entity = ? AND v.version >= ?";
-            Some(
-                delete_behind(reached)
-                    .bind(advance.entity)
-                    .bind(advance.version.clone()),
-            )
-        }
-        // With no claim, only these rows keep a late redelivery from calling again.
-        Guard::None => took_a_key.then(|| {
-            on_all_runs(
-                format!("UPDATE idem_attempts SET settled = 1 WHERE {ALL_RUNS}"),
-                message,
-            )
-        }),
+fn id<DB: Backend>(id: Uuid) -> String {
+    match DB::KIND {
+        Kind::Postgres => format!("'{id}'"),
+        Kind::MySql | Kind::Sqlite => bytes::<DB>(id.as_bytes()),
     }
+}
+
+pub(crate) fn delete_run<DB: Backend>(message: &Identity, run: Uuid) -> String {
+    let (claim, run) = (id::<DB>(message.digest), id::<DB>(run));
+    format!("DELETE FROM idem_attempts WHERE claim = {claim} AND run = {run}")
+}
+
+/// What a message's commit makes of the rows of all its runs. A nested handler can fail in a
+/// transaction that commits, so unless it is `sure` to have applied, its guard's row is looked for.
+pub(crate) fn resolve<DB: Backend>(message: &Identity, sure: bool) -> String {
+    let (claim, version) = (
+        id::<DB>(message.digest),
+        bytes::<DB>(&message.version.sortable()),
+    );
+    let all_runs = format!("claim = {claim} AND version = {version}");
+    let applied = match &message.guard {
+        // With no claim, only these rows keep a late redelivery from calling again.
+        Guard::None => return format!("UPDATE idem_attempts SET settled = 1 WHERE {all_runs}"),
+        _ if sure => return format!("DELETE FROM idem_attempts WHERE {all_runs}"),
+        Guard::Claim(_) => format!("idem_claims WHERE digest = {claim}"),
+        Guard::Advance(advance) => {
+            format!(
+                "idem_versions v WHERE v.entity = {} AND v.version >= {version}",
+                id::<DB>(advance.entity)
+            )
+        }
+    };
+    format!("DELETE FROM idem_attempts WHERE {all_runs} AND EXISTS (SELECT 1 FROM {applied})")
+}
+
+/// Runs one of the two in a handler's transaction, and returns whether it changed a row.
+///
+/// On PostgreSQL it must not fail that transaction: the body may have taken a role without rights
+/// here, and a copy may have removed its row since the snapshot. Nor may it scan the table, since
+/// serializable transactions would then conflict with each other.
+pub(crate) async fn tidy<DB: Backend>(
+    connection: &mut Connection<DB>,
+    statement: &str,
+) -> Result<bool> {
+    if DB::KIND != Kind::Postgres {
+        return Ok(connection.script(statement).await?.affected > 0);
+    }
+    let script = format!(
+        "SET LOCAL idem.tidied = false; DO $tidy$ BEGIN SET LOCAL enable_seqscan = off; {statement}; \
+         PERFORM set_config('idem.tidied', FOUND::text, true); SET LOCAL enable_seqscan = DEFAULT; \
+         EXCEPTION WHEN insufficient_privilege OR serialization_failure THEN NULL; END $tidy$; SHOW idem.tidied"
+    );
+    Ok(connection.script(&script).await?.row()?.get::<String>(0)? == "true")
 }
 
 pub(crate) fn expired<DB: Backend>() -> Selection {

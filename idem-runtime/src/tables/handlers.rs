@@ -119,11 +119,6 @@ pub(crate) fn find<'a>(stored: &'a [Stored], handler: &Handler) -> Option<&'a St
     stored.iter().find(|known| known.name == handler.name)
 }
 
-/// Returns a row if the handler is known to call out.
-pub(crate) fn find_calling_out(handler: &Handler) -> Sql {
-    Sql::new("SELECT 1 FROM idem_handlers WHERE id = ? AND calls_out = 1").bind(handler.id())
-}
-
 pub(crate) fn mark_calling_out(handler: &Handler) -> Sql {
     Sql::new("UPDATE idem_handlers SET calls_out = 1 WHERE id = ?").bind(handler.id())
 }

@@ -5,6 +5,8 @@
 
 pub(crate) mod additions;
 pub(crate) mod attempts;
+pub(crate) mod callers;
+pub(crate) mod catalog;
 pub(crate) mod claims;
 pub(crate) mod crash_marks;
 pub(crate) mod dead_letters;

@@ -5,24 +5,16 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::Barrier;
 
-use crate::identity::Guard;
 use crate::store::{Message, Observer};
 use crate::{Error, ErrorKind, Result};
-
-/// How long a copy holds its commit for the other, which may be waiting for one of its locks.
-const OVERLAP: Duration = Duration::from_millis(100);
 
 /// Watches one delivery.
 pub(super) struct Probe {
     failures: Option<Arc<Failures>>,
-    /// Where two concurrent copies meet, so that neither body can see the other's commit.
-    meeting: Option<Arc<Barrier>>,
     calls: Mutex<Vec<Sighting>>,
     injected: AtomicBool,
 }
@@ -38,25 +30,15 @@ pub(super) struct Sighting {
 }
 
 impl Probe {
-    pub(super) fn new(failures: Option<Arc<Failures>>, meeting: Option<Arc<Barrier>>) -> Self {
+    pub(super) fn new(failures: Option<Arc<Failures>>) -> Self {
         Self {
             failures,
-            meeting,
             calls: Mutex::default(),
             injected: AtomicBool::new(false),
         }
     }
 
-    async fn before_commit(&self, handler: &'static str) -> Result<()> {
-        // Behind a guard, the other copy cannot get this far.
-        let unguarded = self
-            .calls
-            .lock()
-            .last()
-            .is_some_and(|call| matches!(call.identity.guard, Guard::None));
-        if let Some(meeting) = self.meeting.as_ref().filter(|_| unguarded) {
-            let _ = tokio::time::timeout(OVERLAP, meeting.wait()).await;
-        }
+    fn before_commit(&self, handler: &'static str) -> Result<()> {
         if self
             .failures
             .as_ref()
@@ -99,6 +81,6 @@ impl Observer for Probe {
     }
 
     fn flushing(self: Arc<Self>, handler: &'static str) -> BoxFuture<'static, Result<()>> {
-        Box::pin(async move { self.before_commit(handler).await })
+        Box::pin(async move { self.before_commit(handler) })
     }
 }

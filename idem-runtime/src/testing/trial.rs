@@ -9,7 +9,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, join_all};
 use sqlx::Pool;
-use tokio::sync::Barrier;
 
 use super::failure::Fault;
 use super::probe::{Probe, Sighting};
@@ -112,8 +111,7 @@ impl<DB: Backend, S> Broker<'_, '_, DB, S> {
         let failures = step.fails.then(Arc::default);
         let mut copies = 1 + usize::from(step.has_copy);
         loop {
-            let meeting = (copies > 1 && !DB::ONE_WRITER).then(|| Arc::new(Barrier::new(copies)));
-            let probes = (0..copies).map(|_| Probe::new(failures.clone(), meeting.clone()));
+            let probes = (0..copies).map(|_| Probe::new(failures.clone()));
             let mut deliveries =
                 join_all(probes.map(|probe| self.deliver(step.message, probe))).await;
             // The copy that did the most is the one that the other repeats.

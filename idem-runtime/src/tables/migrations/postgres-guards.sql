@@ -47,14 +47,18 @@ $$;
 -- A row that was inserted and deleted keeps others from inserting it until the transaction ends.
 CREATE FUNCTION idem_lock_in(home text, digests uuid[], wait_ms text)
 RETURNS void LANGUAGE plpgsql SET search_path = '' SET lock_timeout = 0 SET enable_seqscan = off AS $$
+DECLARE
+    inserted tid[];
 BEGIN
     home := set_config('search_path', quote_ident(home), true) || set_config('lock_timeout', wait_ms, true);
     home := idem_keep_alive();
-    INSERT INTO idem_locks SELECT unnest(digests) ON CONFLICT DO NOTHING;
-    DELETE FROM idem_locks WHERE digest = ANY (digests);
+    WITH locks AS (INSERT INTO idem_locks SELECT unnest(digests) ON CONFLICT DO NOTHING RETURNING ctid)
+    SELECT array_agg(ctid) INTO inserted FROM locks;
+    -- Not through the index, where serializable transactions with other keys would conflict.
+    DELETE FROM idem_locks WHERE ctid = ANY (inserted);
     -- Here the snapshot may be older than the last holder's commit. Updating a row that stays then
     -- fails, and the call begins again. Keys share about a million such rows.
-    IF current_setting('transaction_isolation') = 'repeatable read' THEN
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
         INSERT INTO idem_locks
         SELECT DISTINCT rpad(left(digest::text, 5), 32, '0')::uuid FROM unnest(digests) AS digest ORDER BY 1
         ON CONFLICT (digest) DO UPDATE SET digest = excluded.digest;

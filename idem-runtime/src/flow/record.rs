@@ -1,0 +1,191 @@
+//! Writing an attempt's records before its body, and removing them with its commit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::Work;
+use super::attempt::{Attempt, Record, Row};
+use crate::db::{Connection, Db, Sql, in_background};
+use crate::identity::Guard;
+use crate::store::Message;
+use crate::tables::{attempts, callers, handlers};
+use crate::{Backend, Result, Store};
+
+/// How long a nested handler waits for its record. Its own transaction may be in the way.
+const NESTED_WAIT: Duration = Duration::from_secs(1);
+
+/// The run's own hold on its attempt. Dropping it ends the run as a failure.
+pub(super) struct Recorder<DB: Backend> {
+    pub(super) attempt: Arc<Attempt>,
+    db: Db<DB>,
+}
+
+/// The test kit records every run, so that no delivery is spent on finding out.
+pub(super) fn calls_out<DB: Backend>(store: &Store<DB>, message: &Message) -> bool {
+    message.state.calls_out() || store.observer.is_some()
+}
+
+impl<DB: Backend> Recorder<DB> {
+    pub(super) fn new(store: &Store<DB>, message: &Arc<Message>) -> Self {
+        let attempt = Arc::new(Attempt::new(message, store.observer.clone()));
+        Self {
+            attempt,
+            db: Arc::clone(&store.db),
+        }
+    }
+
+    pub(super) async fn record(&self) -> Result<()> {
+        write(&self.db, &self.attempt, &self.attempt.message).await
+    }
+
+    /// Has the records go with the commit. Any that the transaction cannot reach stay for [`Self::resolve`].
+    pub(super) fn queue_removal(&self, work: &mut Work<DB>) {
+        if self.attempt.progress.lock().records.is_empty() {
+            return;
+        }
+        let attempt = Arc::clone(&self.attempt);
+        work.queue(move |connection| Box::pin(async move { remove(&attempt, connection).await }));
+    }
+
+    /// Ends the run of a message that has now committed, in this run or an earlier one.
+    pub(super) async fn resolve(self) {
+        let statements = self.close(true);
+        if !statements.is_empty() {
+            tidy_up(&self.db, &statements).await;
+        }
+    }
+
+    /// Ends a run that was refused a key, and has every later run of its handlers recorded. The
+    /// future tells other processes.
+    pub(super) fn learn(self) -> impl Future<Output = ()> + Send + 'static {
+        let mut statements = self.close(false);
+        for message in &self.attempt.progress.lock().unrecorded {
+            message.state.asked_for_a_key();
+            statements.extend([
+                callers::insert::<DB>(message.handler),
+                handlers::mark_calling_out(message.handler),
+            ]);
+        }
+        async move { tidy_up(&self.db, &statements).await }
+    }
+
+    /// Returns what is left to do in the table.
+    fn close(&self, committed: bool) -> Vec<Sql> {
+        let mut progress = self.attempt.progress.lock();
+        progress.is_closed = true;
+        let mut statements = Vec::new();
+        for (_, record) in progress.records.drain() {
+            let is_done = committed && record.is_flushed;
+            if !is_done {
+                statements.extend(record.missing_row::<DB>());
+                statements.extend(
+                    record
+                        .removals::<DB>(&self.attempt, committed)
+                        .into_iter()
+                        .map(Sql::new),
+                );
+            }
+        }
+        statements
+    }
+}
+
+impl<DB: Backend> Drop for Recorder<DB> {
+    fn drop(&mut self) {
+        let statements = self.close(false);
+        if !statements.is_empty() {
+            let db = Arc::clone(&self.db);
+            in_background(async move { tidy_up(&db, &statements).await });
+        }
+    }
+}
+
+impl Record {
+    /// The row of a nested message that took a key without one.
+    fn missing_row<DB: Backend>(&self) -> Option<Sql> {
+        (self.took_a_key && self.row != Row::Written)
+            .then(|| attempts::insert::<DB>(&self.message, self.run, self.started.elapsed()))
+    }
+
+    /// What is needless once the run has ended.
+    fn removals<DB: Backend>(&self, attempt: &Attempt, committed: bool) -> Vec<String> {
+        let sure = committed && Arc::ptr_eq(&self.message, &attempt.message);
+        let is_guarded = !matches!(self.message.guard, Guard::None);
+        // A run that seems to have failed may have committed, so a row written late is checked too.
+        let resolves = if is_guarded {
+            committed || self.row != Row::Written
+        } else {
+            committed && self.took_a_key
+        };
+        let is_unused = !self.took_a_key && self.row != Row::Absent && !(sure && is_guarded);
+        let removals = [
+            is_unused.then(|| attempts::delete_run::<DB>(&self.message, self.run)),
+            resolves.then(|| attempts::resolve::<DB>(&self.message, sure)),
+        ];
+        removals.into_iter().flatten().collect()
+    }
+}
+
+/// Commits a run's row, and learns the age of the message's oldest.
+async fn write<DB: Backend>(db: &Db<DB>, attempt: &Attempt, message: &Arc<Message>) -> Result<()> {
+    let insert = {
+        let mut progress = attempt.progress.lock();
+        let record = progress.record_of(message);
+        record.row = Row::Unknown;
+        attempts::insert::<DB>(message, record.run, record.started.elapsed())
+    };
+    let age = attempts::read_age(&db.write(&[insert, attempts::age::<DB>(message)]).await?)?;
+    let mut progress = attempt.progress.lock();
+    let record = progress.record_of(message);
+    (record.row, record.age) = (Row::Written, Some(age));
+    Ok(())
+}
+
+/// Readies a nested handler to call out. Its row is written beside the transaction if the database
+/// has room for that, and otherwise when the run ends. Until then the outermost record stands in.
+pub(super) async fn record_nested<DB: Backend>(
+    store: &Store<DB>,
+    attempt: &Attempt,
+    message: &Arc<Message>,
+    connection: &mut Connection<DB>,
+) -> Result<()> {
+    if !calls_out(store, message) || !attempt.is_recorded() {
+        return Ok(());
+    }
+    if store.db.has_room()
+        && let Ok(written) = timeout(NESTED_WAIT, write(&store.db, attempt, message)).await
+    {
+        return written;
+    }
+    let age = attempts::read_age(&connection.run(attempts::age::<DB>(message)).await?)?;
+    attempt.progress.lock().record_of(message).age = Some(age);
+    Ok(())
+}
+
+async fn remove<DB: Backend>(attempt: &Attempt, connection: &mut Connection<DB>) -> Result<()> {
+    let records: Vec<Record> = attempt.progress.lock().records.values().cloned().collect();
+    for record in records {
+        if let Some(insert) = record.missing_row::<DB>() {
+            connection.run(insert).await?;
+        }
+        let mut is_flushed = record.row == Row::Absent;
+        for statement in record.removals::<DB>(attempt, true) {
+            is_flushed |= attempts::tidy(connection, &statement).await?;
+        }
+        attempt
+            .progress
+            .lock()
+            .record_of(&record.message)
+            .is_flushed = is_flushed;
+    }
+    Ok(())
+}
+
+/// The message's own fate is settled, so a failure here must not change it.
+async fn tidy_up<DB: Backend>(db: &Db<DB>, statements: &[Sql]) {
+    if let Err(error) = db.write(statements).await {
+        tracing::warn!(%error, "could not update the record of an outbound attempt");
+    }
+}
