@@ -28,7 +28,7 @@ database_tests!(
     the_header_and_its_quoting_can_be_set,
 );
 
-#[idempotent(key = "id", strategy = "dedup_table")]
+#[idempotent(key = "id", strategy = "dedup_table", calls_out = true)]
 async fn handle<DB: TestBackend>(
     _tx: &mut Tx<DB>,
     id: &str,

@@ -19,7 +19,7 @@ database_tests!(
     a_handler_that_cannot_run_again_is_refused_once,
     each_of_many_calls_returns_at_its_commit,
 );
-database_tests!(servers: the_record_goes_with_the_commit, copies_in_many_processes_leave_no_record);
+database_tests!(servers: a_taker_that_can_wait_is_not_refused, the_record_goes_with_the_commit, copies_in_many_processes_leave_no_record);
 database_tests!(postgres: a_body_may_take_a_role_without_rights_to_the_record);
 
 const RECORDS: &str = "SELECT count(*) FROM idem_attempts";
@@ -209,4 +209,19 @@ async fn as_a_tenant(tx: &mut Tx<Postgres>, id: &str) -> sqlx::Result<()> {
 async fn a_body_may_take_a_role_without_rights_to_the_record(db: &TestDb<Postgres>) {
     assert_eq!(as_a_tenant(&db.store().await, "a").await.unwrap(), APPLIED);
     assert_eq!((db.effects().await.len(), db.int(RECORDS).await), (1, 0));
+}
+
+#[idempotent(key = "id", strategy = "dedup_table")]
+async fn waiting<DB: TestBackend>(
+    _tx: &mut Tx<DB>,
+    id: String,
+    db: &TestDb<DB>,
+) -> sqlx::Result<i64> {
+    pay(None, db).await
+}
+
+async fn a_taker_that_can_wait_is_not_refused<DB: TestBackend>(db: &TestDb<DB>) {
+    let outcome = waiting(&db.store().await, "a".into(), db).await;
+    assert_eq!(outcome.unwrap(), Outcome::Applied(1));
+    assert_eq!(db.int(RECORDS).await, 0);
 }

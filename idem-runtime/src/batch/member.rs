@@ -76,6 +76,10 @@ impl<DB: Backend, Fut: Future> Member<DB, Fut> {
         matches!(*self.future, MaybeDone::Done(_))
     }
 
+    pub(super) fn awaits_something_else(&self) -> bool {
+        !self.is_done() && self.position.calls() == Calls::None
+    }
+
     pub(super) fn missed_turn(&self) -> bool {
         self.earlier.is_none() && self.position.calls() == Calls::MissedTurn
     }

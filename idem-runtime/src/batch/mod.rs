@@ -2,4 +2,5 @@
 
 mod group;
 mod member;
+mod others;
 mod run;

@@ -2,22 +2,15 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use tokio::time::timeout;
 
 use super::group;
 use super::member::Member;
+use super::others::{Others, STALL};
 use crate::store::GroupSize;
 use crate::{Backend, Slot, Store};
-
-/// How long the calls in line wait behind one that runs alone, before they are sent away to be made again.
-const STALL: Duration = Duration::from_secs(5);
 
 impl<DB: Backend> Store<DB> {
     /// Calls `call` for each item, in order, with groups of calls sharing one transaction. Returns
@@ -57,17 +50,14 @@ impl<DB: Backend> Store<DB> {
         // With an adapter's closure inside it, the compiler could not prove the future `Send`.
         let items = items.into_iter().collect::<Vec<T>>();
         async move {
-            let outputs = items.iter().map(|_| None).collect();
+            let others = Others::new(self.pool(), items.len());
             let batch = Batch {
                 store: self,
                 items,
                 call,
                 started: 0,
                 line: VecDeque::new(),
-                leaving: Leaving {
-                    members: FuturesUnordered::new(),
-                    outputs,
-                },
+                others,
             };
             batch.run().await
         }
@@ -81,21 +71,24 @@ struct Batch<'a, DB: Backend, T, F, Fut: Future> {
     started: usize,
     /// The members whose calls have not returned, in order.
     line: VecDeque<Member<DB, Fut>>,
-    leaving: Leaving<DB, Fut>,
+    others: Others<'a, DB, Fut>,
 }
 
 impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB, T, F, Fut> {
     async fn run(mut self) -> Vec<Fut::Output> {
         loop {
             if self.line.is_empty() {
-                poll_fn(|cx| self.leaving.poll(cx)).await;
+                self.line.extend(self.others.take_early());
+            }
+            if self.line.is_empty() {
+                poll_fn(|cx| self.others.poll_leaving(cx)).await;
             }
             let size = self.gather().await;
             if size == 0 {
-                return self.leaving.outputs.into_iter().flatten().collect();
+                return self.others.into_outputs();
             }
             let group = group::run(self.store, &mut self.line.make_contiguous()[..size]);
-            for _ in 0..self.leaving.beside(group).await {
+            for _ in 0..self.others.beside(group).await {
                 self.take_turn().await;
             }
         }
@@ -106,14 +99,17 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
         let (mut size, mut room, mut scope) = (0, GroupSize::LARGEST, None);
         while size < room {
             if size == self.line.len() {
-                if self.started == self.items.len() || !self.leaving.members.is_empty() {
+                if self.started == self.items.len() || !self.others.is_empty() {
                     break;
                 }
                 let (call, item) = (&self.call, self.items[self.started].clone());
-                self.line.push_back(
-                    Member::start(self.store, self.started, |slot| call(slot, item)).await,
-                );
+                let member = Member::start(self.store, self.started, |slot| call(slot, item)).await;
                 self.started += 1;
+                if size > 0 && member.awaits_something_else() {
+                    self.others.put_early(member);
+                    break;
+                }
+                self.line.push_back(member);
             }
             let member = &self.line[size];
             room = room.min(member.group_size());
@@ -140,14 +136,14 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
             member = member.restart(self.store, |slot| call(slot, item)).await;
             self.settle(&mut member).await;
         }
-        self.leaving.push(member);
+        self.others.leave(member);
     }
 
     async fn settle(&mut self, member: &mut Member<DB, Fut>) {
         if member.is_done() {
             return;
         }
-        let settled = self.leaving.beside(poll_fn(|cx| member.poll_settled(cx)));
+        let settled = self.others.beside(poll_fn(|cx| member.poll_settled(cx)));
         if timeout(STALL, settled).await.is_ok() {
             return;
         }
@@ -159,43 +155,6 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
             }
             member.poll_settled(cx)
         });
-        self.leaving.beside(settled).await;
-    }
-}
-
-/// The closures whose calls have returned. They finish side by side, since one may wait for a lock
-/// that a later one holds.
-struct Leaving<DB: Backend, Fut: Future> {
-    members: FuturesUnordered<Member<DB, Fut>>,
-    outputs: Vec<Option<Fut::Output>>,
-}
-
-impl<DB: Backend, Fut: Future> Leaving<DB, Fut> {
-    fn push(&mut self, mut member: Member<DB, Fut>) {
-        if member.is_done() {
-            let (index, output) = member.output();
-            self.outputs[index] = output;
-        } else {
-            self.members.push(member);
-        }
-    }
-
-    /// Ready once all have finished.
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        while !self.members.is_empty()
-            && let Some((index, output)) = ready!(self.members.poll_next_unpin(cx))
-        {
-            self.outputs[index] = output;
-        }
-        Poll::Ready(())
-    }
-
-    async fn beside<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let mut work = pin!(work);
-        poll_fn(|cx| {
-            let _ = self.poll(cx);
-            work.as_mut().poll(cx)
-        })
-        .await
+        self.others.beside(settled).await;
     }
 }

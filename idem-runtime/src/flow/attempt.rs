@@ -12,6 +12,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
@@ -35,7 +36,19 @@ pub(crate) enum Use {
 pub(crate) struct Attempt {
     pub(super) message: Arc<Message>,
     observer: Option<Arc<dyn Observer>>,
+    /// Absent in a group, where no call may be made.
+    ledger: Option<Arc<dyn Ledger>>,
     pub(super) progress: Mutex<Progress>,
+}
+
+/// Where records are kept, whichever database that is.
+pub(super) trait Ledger: Send + Sync {
+    /// Tries to put a message on record beside the run's transaction.
+    fn catch_up<'a>(
+        self: Arc<Self>,
+        attempt: &'a Attempt,
+        message: &'a Arc<Message>,
+    ) -> BoxFuture<'a, Result<()>>;
 }
 
 #[derive(Default)]
@@ -94,10 +107,15 @@ fn id(message: &Message) -> (Digest, Vec<u8>) {
 }
 
 impl Attempt {
-    pub(super) fn new(message: &Arc<Message>, observer: Option<Arc<dyn Observer>>) -> Self {
+    pub(super) fn new(
+        message: &Arc<Message>,
+        observer: Option<Arc<dyn Observer>>,
+        ledger: Option<Arc<dyn Ledger>>,
+    ) -> Self {
         Self {
             message: Arc::clone(message),
             observer,
+            ledger,
             progress: Mutex::default(),
         }
     }
@@ -105,6 +123,21 @@ impl Attempt {
     pub(super) fn is_recorded(&self) -> bool {
         let progress = self.progress.lock();
         !progress.records.is_empty() && progress.age(&self.message).is_some()
+    }
+
+    /// For a taker that can wait: writes the records that [`permit`](Self::permit) would miss, if
+    /// the database has room for that.
+    pub(crate) async fn catch_up(&self, taker: &Arc<Message>) -> Result<()> {
+        for message in [&self.message, taker] {
+            let is_missing = {
+                let progress = self.progress.lock();
+                !progress.is_closed && progress.age(message).is_none()
+            };
+            if let Some(ledger) = self.ledger.clone().filter(|_| is_missing) {
+                ledger.catch_up(self, message).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Refuses `taker`, this run's message or one nested in it, the key that it would have `sent`,

@@ -50,7 +50,7 @@ impl<'a, DB: Backend> Host<'a, DB> {
             .await;
         let (place, wait) =
             joined.ok_or_else(|| explain_wait(Error::new(ErrorKind::Busy, ""), message))?;
-        let recorder = Recorder::new(store, message);
+        let recorder = Recorder::new(store, message, true);
         if record::calls_out(store, message) {
             recorder.record().await?;
         }
@@ -87,7 +87,7 @@ impl<'a, DB: Backend> Host<'a, DB> {
                     group,
                     handback,
                 })) => {
-                    let recorder = Recorder::new(store, message);
+                    let recorder = Recorder::new(store, message, false);
                     let tx = Tx::new(
                         work,
                         store,

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 
 use super::Work;
-use super::attempt::{Attempt, Record, Row};
-use crate::db::{Connection, Db, Sql, in_background};
+use super::attempt::{Attempt, Ledger, Record, Row};
+use crate::db::{Connection, Database, Db, Sql, in_background};
 use crate::identity::Guard;
 use crate::store::Message;
 use crate::tables::{attempts, callers, handlers};
 use crate::{Backend, Result, Store};
 
-/// How long a nested handler waits for its record. Its own transaction may be in the way.
-const NESTED_WAIT: Duration = Duration::from_secs(1);
+/// How long a run waits for a record beside its own transaction, which may be in the way.
+const BESIDE_WAIT: Duration = Duration::from_secs(1);
 
 /// The run's own hold on its attempt. Dropping it ends the run as a failure.
 pub(super) struct Recorder<DB: Backend> {
@@ -28,8 +29,9 @@ pub(super) fn calls_out<DB: Backend>(store: &Store<DB>, message: &Message) -> bo
 }
 
 impl<DB: Backend> Recorder<DB> {
-    pub(super) fn new(store: &Store<DB>, message: &Arc<Message>) -> Self {
-        let attempt = Arc::new(Attempt::new(message, store.observer.clone()));
+    pub(super) fn new(store: &Store<DB>, message: &Arc<Message>, is_alone: bool) -> Self {
+        let ledger = is_alone.then(|| Arc::clone(&store.db) as _);
+        let attempt = Arc::new(Attempt::new(message, store.observer.clone(), ledger));
         Self {
             attempt,
             db: Arc::clone(&store.db),
@@ -57,16 +59,11 @@ impl<DB: Backend> Recorder<DB> {
         }
     }
 
-    /// Ends a run that was refused a key, and has every later run of its handlers recorded. The
-    /// future tells other processes.
+    /// Ends a run that was refused a key. The future tells other processes.
     pub(super) fn learn(self) -> impl Future<Output = ()> + Send + 'static {
         let mut statements = self.close(false);
         for message in &self.attempt.progress.lock().unrecorded {
-            message.state.asked_for_a_key();
-            statements.extend([
-                callers::insert::<DB>(message.handler),
-                handlers::mark_calling_out(message.handler),
-            ]);
+            statements.extend(learn_of::<DB>(message));
         }
         async move { tidy_up(&self.db, &statements).await }
     }
@@ -143,6 +140,43 @@ async fn write<DB: Backend>(db: &Db<DB>, attempt: &Attempt, message: &Arc<Messag
     Ok(())
 }
 
+/// False if the database has no room for it now.
+async fn write_beside<DB: Backend>(
+    db: &Db<DB>,
+    attempt: &Attempt,
+    message: &Arc<Message>,
+) -> Result<bool> {
+    if !db.has_room() {
+        return Ok(false);
+    }
+    let written = timeout(BESIDE_WAIT, write(db, attempt, message)).await;
+    Ok(written.ok().transpose()?.is_some())
+}
+
+impl<DB: Backend> Ledger for Database<DB> {
+    fn catch_up<'a>(
+        self: Arc<Self>,
+        attempt: &'a Attempt,
+        message: &'a Arc<Message>,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            if write_beside(&self, attempt, message).await? {
+                let _ = timeout(BESIDE_WAIT, tidy_up(&self, &learn_of::<DB>(message))).await;
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Has every later run of a message's handler recorded. The statements tell other processes.
+fn learn_of<DB: Backend>(message: &Message) -> [Sql; 2] {
+    message.state.asked_for_a_key();
+    [
+        callers::insert::<DB>(message.handler),
+        handlers::mark_calling_out(message.handler),
+    ]
+}
+
 /// Readies a nested handler to call out. Its row is written beside the transaction if the database
 /// has room for that, and otherwise when the run ends. Until then the outermost record stands in.
 pub(super) async fn record_nested<DB: Backend>(
@@ -154,10 +188,8 @@ pub(super) async fn record_nested<DB: Backend>(
     if !calls_out(store, message) || !attempt.is_recorded() {
         return Ok(());
     }
-    if store.db.has_room()
-        && let Ok(written) = timeout(NESTED_WAIT, write(&store.db, attempt, message)).await
-    {
-        return written;
+    if write_beside(&store.db, attempt, message).await? {
+        return Ok(());
     }
     let age = attempts::read_age(&connection.run(attempts::age::<DB>(message)).await?)?;
     attempt.progress.lock().record_of(message).age = Some(age);

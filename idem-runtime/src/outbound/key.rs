@@ -94,8 +94,8 @@ impl Ambient {
     /// # Errors
     ///
     /// As for `Tx::outbound_key`, and once the handler has returned.
-    #[expect(clippy::unused_async, reason = "middleware awaits it")]
     pub async fn outbound_key(&self, step: impl Step) -> Result<OutboundKey> {
+        self.attempt().catch_up(self.message()).await?;
         take(self, &step, None, Use::Spent)
     }
 }

@@ -122,6 +122,13 @@ impl Middleware for IdempotencyKeys {
             return next.run(request, extensions).await;
         };
 
+        if let Some(ambient) = Ambient::current() {
+            ambient
+                .attempt()
+                .catch_up(ambient.message())
+                .await
+                .map_err(unsent)?;
+        }
         let mut sending = Sending::start(&request, &step).map_err(unsent)?;
         let quote = if self.quoted { "\"" } else { "" };
         let value = HeaderValue::try_from(format!("{quote}{}{quote}", sending.key));
