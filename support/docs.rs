@@ -30,3 +30,6 @@ mod migrating {}
 
 #[doc = include_str!("../docs/retention.md")]
 mod retention {}
+
+#[doc = include_str!("../docs/guarantees.md")]
+mod guarantees {}
