@@ -15,6 +15,7 @@ database_tests!(
     a_marked_letter_goes_to_one_taker_at_a_time,
     a_scope_takes_only_its_own_letters,
     a_scope_reaches_only_its_own_letters,
+    a_crash_mark_shows_only_to_another_holder_in_its_scope,
 );
 
 const LEASE: Duration = Duration::from_hours(1);
@@ -156,4 +157,18 @@ async fn a_scope_reaches_only_its_own_letters<DB: TestBackend>(db: &TestDb<DB>) 
         states,
         [(false, "failed"), (false, "failed"), (true, "failed")]
     );
+}
+
+async fn a_crash_mark_shows_only_to_another_holder_in_its_scope<DB: TestBackend>(db: &TestDb<DB>) {
+    let (store, digest) = (db.store().await, i64::MIN);
+    let (marks, tenant) = (store.crash_marks(), store.scoped("acme"));
+    for _ in 0..2 {
+        assert_eq!(marks.place(1, &[digest, digest]).await.unwrap(), []);
+    }
+    assert_eq!(tenant.crash_marks().place(2, &[digest]).await.unwrap(), []);
+    marks.count_lone_run(digest).await.unwrap();
+    marks.expire().await.unwrap();
+    assert_eq!(marks.place(2, &[7, digest]).await.unwrap(), [(digest, 1)]);
+    marks.clear(&[digest]).await.unwrap();
+    assert_eq!(marks.place(3, &[digest]).await.unwrap(), []);
 }

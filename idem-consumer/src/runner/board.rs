@@ -127,7 +127,7 @@ impl<R: Clone> Board<R> {
     }
 
     pub fn schedule(&mut self, job: Job<R>, now: Instant) {
-        if !matches!(job.company, Company::Nobody { .. }) {
+        if !job.is_suspect() {
             self.marks.extend(job.mark);
         }
         if job.key.is_none() && job.record.at_fault {
@@ -170,7 +170,7 @@ impl<R: Clone> Board<R> {
             }
             if let Some(first) = jobs.first() {
                 self.tasks += 1;
-                self.is_running_alone = matches!(first.company, Company::Nobody { .. });
+                self.is_running_alone = first.is_suspect();
                 let is_probe = self.judge.breaker.pause().is_some();
                 self.is_probing |= is_probe;
                 return Some(Task::Run(
@@ -193,7 +193,7 @@ impl<R: Clone> Board<R> {
     /// The next worker's share of the ready jobs, or one job as a probe.
     fn take_ready(&mut self, now: Instant) -> Option<Vec<Job<R>>> {
         let (idle, is_quiet) = (self.idle_workers(now)?, self.tasks == 0);
-        let may_start = |job: &Job<R>| is_quiet || !matches!(job.company, Company::Nobody { .. });
+        let may_start = |job: &Job<R>| is_quiet || !job.is_suspect();
         if let Some(next_probe) = self.judge.breaker.next_probe() {
             let is_due = !self.is_probing && next_probe <= now;
             return Some(vec![
@@ -259,7 +259,7 @@ impl<R: Clone> Board<R> {
         start: Start,
         now: Instant,
     ) -> Result<(), Error> {
-        if !matches!(job.company, Company::Nobody { .. }) {
+        if !job.is_suspect() {
             self.clear_mark(job.mark.take());
         }
         job.company = Company::Apart;
@@ -284,7 +284,7 @@ impl<R: Clone> Board<R> {
                 self.database_is_down = true;
                 self.defer(job, now);
             }
-            Ended::Failed(failure) => return self.failed(job, failure, start, now),
+            Ended::Failed(failure) => return self.failed(job, &failure, start, now),
         }
         Ok(())
     }
@@ -292,13 +292,13 @@ impl<R: Clone> Board<R> {
     fn failed(
         &mut self,
         mut job: Job<R>,
-        failure: Failure,
+        failure: &Failure,
         start: Start,
         now: Instant,
     ) -> Result<(), Error> {
         let was_paused = self.judge.breaker.pause().is_some();
         let was_tried = job.record.last_failed.is_some();
-        let mut decision = self.judge.decide(&mut job, &failure, start, now);
+        let mut decision = self.judge.decide(&mut job, failure, start, now);
         if !was_paused && self.judge.breaker.pause().is_some() {
             self.schedule.deferred().chain([&mut job]).for_each(pardon);
         }
@@ -326,7 +326,7 @@ impl<R: Clone> Board<R> {
             ),
             Decision::Halt => {}
         }
-        job.reason = failure.reason;
+        job.reason.clone_from(&failure.reason);
         job.condemned = matches!(decision, Decision::ParkIn(_) | Decision::Park);
         match decision {
             Decision::RetryIn(wait) => {
@@ -338,7 +338,7 @@ impl<R: Clone> Board<R> {
             Decision::Halt => {
                 return Err(Error::Halted {
                     position: job.message.position,
-                    reason: job.reason,
+                    reason: failure.loggable().to_owned(),
                 });
             }
         }
@@ -430,7 +430,8 @@ impl<R: Clone> Board<R> {
     }
 
     fn let_go(&mut self, job: &Job<R>) {
-        self.clear_mark(job.mark);
+        // A suspect that has not run keeps its mark for whoever gets it next.
+        self.clear_mark(job.mark.filter(|_| !job.is_suspect()));
         if let Some(key) = &job.key {
             self.schedule.release(key);
         }

@@ -14,44 +14,18 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 
 use super::board::Board;
-use super::database;
+use super::errands::{self, Event};
 use super::intake::{self, Arrival};
-use super::job::{Done, Origin, Postponement, Task};
+use super::job::{Done, Origin, Task};
 use super::ledger::{LEASE, PAGE};
 use super::monitor::{Monitor, TICK};
 use super::worker::Shared;
-use crate::backoff::Backoff;
 use crate::error::describe;
-use crate::source::{CALL_LIMIT, WATCHED_START, within};
+use crate::source::WATCHED_START;
 use crate::{Delivery, Error, History, Message, Source, SourceError};
 
 /// How often an idle consumer looks for stored messages that are due.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-const LAG_INTERVAL: Duration = Duration::from_secs(10);
-const EXPIRY_INTERVAL: Duration = Duration::from_mins(10);
-/// The least time between acks while they are small and work is waiting.
-const ACK_SPACING: Duration = Duration::from_millis(5);
-/// The same for the runner's own writes to the store.
-const WRITE_SPACING: Duration = Duration::from_millis(10);
-
-enum Event<R> {
-    StopRequested,
-    GraceOver,
-    Tick,
-    Received(Result<Vec<Delivery<R>>, SourceError>),
-    TakenIn(Vec<Arrival<R>>),
-    Acked(Result<(), SourceError>),
-    KeepAliveDue,
-    KeptAlive(Result<(), SourceError>),
-    Lag(Result<Option<u64>, SourceError>),
-    DatabaseBack,
-    Polled(Vec<Due>),
-    /// With whether the database answers.
-    PollFailed(Result<bool, idem_runtime::Error>),
-    Written(Vec<Postponement<R>>, bool),
-    LeaseDue,
-    Expired,
-}
 
 /// The errands under way, of the kinds that start on demand.
 #[derive(Default)]
@@ -115,8 +89,14 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
         self.after(TICK, Event::Tick);
         self.after(LEASE / 3, Event::LeaseDue);
         self.await_keep_alive();
-        self.ask_for_lag(Duration::ZERO);
-        self.expire(Duration::ZERO);
+        let Shared {
+            source,
+            ledger,
+            settings,
+            ..
+        } = &**self.shared;
+        self.errand(errands::lag(source, Duration::ZERO));
+        self.errand(errands::expire(ledger, settings.dead_letter_retention));
         loop {
             let now = Instant::now();
             self.start_what_is_due(now);
@@ -217,13 +197,11 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
             return;
         }
         self.under_way.receive = true;
-        let (source, failures) = (&self.shared.source, self.failed_receives);
-        self.errand(async move {
-            if failures > 0 {
-                sleep(Backoff::OUTAGE.after(failures)).await;
-            }
-            Event::Received(source.receive(room).await)
-        });
+        self.errand(errands::receive(
+            &self.shared.source,
+            room,
+            self.failed_receives,
+        ));
     }
 
     fn take_in(&mut self, now: Instant) {
@@ -260,13 +238,8 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
         let receipts = mem::take(&mut self.board.to_ack);
         self.under_way.acks = receipts.len();
         let is_small = receipts.len() < self.shared.settings.prefetch() / 8;
-        let spacing = (is_small && self.board.has_ready_jobs()).then(|| sleep(ACK_SPACING));
-        let ack = self.shared.source.ack(receipts);
-        self.errand(async move {
-            let acked = within(CALL_LIMIT, ack).await;
-            OptionFuture::from(spacing).await;
-            Event::Acked(acked)
-        });
+        let is_spaced = is_small && self.board.has_ready_jobs();
+        self.errand(errands::ack(&self.shared.source, receipts, is_spaced));
     }
 
     fn write(&mut self) {
@@ -274,16 +247,12 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
             return;
         }
         self.under_way.write = true;
-        let spacing = self.board.has_ready_jobs().then(|| sleep(WRITE_SPACING));
-        let write = self
-            .shared
-            .ledger
-            .write(mem::take(&mut self.board.to_write));
-        self.errand(async move {
-            let (postponed, committed) = write.await;
-            OptionFuture::from(spacing).await;
-            Event::Written(postponed, committed)
-        });
+        let entries = mem::take(&mut self.board.to_write);
+        self.errand(errands::write(
+            &self.shared.ledger,
+            entries,
+            self.board.has_ready_jobs(),
+        ));
     }
 
     fn poll(&mut self) {
@@ -293,21 +262,12 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
             return;
         }
         self.under_way.poll = true;
-        let (ledger, time) = (&self.shared.ledger, self.next_poll);
-        self.errand(async move {
-            OptionFuture::from(time.map(sleep_until)).await;
-            match ledger.take_due().await {
-                Some(due) => Event::Polled(due),
-                None => Event::PollFailed(database::examine(&ledger.store).await),
-            }
-        });
+        self.errand(errands::poll(&self.shared.ledger, self.next_poll));
     }
 
     fn await_database(&mut self) {
         if self.board.database_is_down && !mem::replace(&mut self.under_way.recovery, true) {
-            tracing::warn!("the database is unavailable; pausing");
-            let recovery = database::recovery(self.shared.ledger.store.pool());
-            self.errand(recovery.map(|()| Event::DatabaseBack));
+            self.errand(errands::await_database(&self.shared.ledger));
         }
     }
 
@@ -315,23 +275,6 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
         if let Some(interval) = self.shared.source.keep_alive_interval() {
             self.after(interval, Event::KeepAliveDue);
         }
-    }
-
-    fn ask_for_lag(&mut self, wait: Duration) {
-        let source = &self.shared.source;
-        self.errand(
-            sleep(wait)
-                .then(|()| within(CALL_LIMIT, source.lag()))
-                .map(Event::Lag),
-        );
-    }
-
-    fn expire(&mut self, wait: Duration) {
-        let Shared {
-            ledger, settings, ..
-        } = &**self.shared;
-        let expiry = sleep(wait).then(|()| ledger.expire(settings.dead_letter_retention));
-        self.errand(expiry.map(|()| Event::Expired));
     }
 
     fn on_event(&mut self, event: Event<S::Receipt>) {
@@ -358,14 +301,19 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
                 self.checked("ack", acked);
             }
             Event::KeepAliveDue => {
-                let call = self.shared.source.keep_alive(self.board.held.receipts());
-                self.errand(within(CALL_LIMIT, call).map(Event::KeptAlive));
+                self.errand(errands::keep_alive(
+                    &self.shared.source,
+                    self.board.held.receipts(),
+                ));
             }
             Event::KeptAlive(kept) => {
                 self.checked("keep alive", kept);
                 self.await_keep_alive();
             }
-            Event::Lag(lag) => self.on_lag(&lag),
+            Event::Lag(lag) => {
+                let wait = self.monitor.note_lag(&lag, now);
+                self.errand(errands::lag(&self.shared.source, wait));
+            }
             Event::DatabaseBack if self.shared.ledger.store.pool().is_closed() => {
                 self.stop(Err(Error::PoolClosed));
             }
@@ -391,7 +339,6 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
                 }
                 self.after(LEASE / 3, Event::LeaseDue);
             }
-            Event::Expired => self.expire(EXPIRY_INTERVAL),
         }
     }
 
@@ -401,7 +348,7 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
         now: Instant,
     ) {
         self.under_way.receive = false;
-        self.monitor.broker_is_away = received.is_err();
+        self.monitor.note_receive(received.is_ok(), now);
         self.failed_receives = if received.is_ok() {
             0
         } else {
@@ -464,15 +411,6 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
             history,
             copy: None,
         });
-    }
-
-    /// A lasting error is left for `receive` to report. Here it may be only a missing permission.
-    fn on_lag(&mut self, lag: &Result<Option<u64>, SourceError>) {
-        self.monitor.lag = *lag.as_ref().unwrap_or(&None);
-        let is_away = matches!(lag, Err(SourceError::Unavailable(_)));
-        self.monitor.broker_is_away =
-            is_away || (self.failed_receives > 0 && self.monitor.lag.is_none());
-        self.ask_for_lag(if is_away { TICK } else { LAG_INTERVAL });
     }
 
     fn on_done(&mut self, done: Result<Done<S::Receipt>, JoinError>) {

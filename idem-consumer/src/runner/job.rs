@@ -26,6 +26,13 @@ pub(super) struct Job<R> {
     pub condemned: bool,
 }
 
+impl<R> Job<R> {
+    /// Whether it may be what ended an earlier process.
+    pub fn is_suspect(&self) -> bool {
+        matches!(self.company, Company::Nobody { .. })
+    }
+}
+
 #[derive(Clone)]
 pub(super) enum Origin<R> {
     Broker(R),

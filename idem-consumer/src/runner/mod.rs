@@ -1,13 +1,14 @@
 //! The loop that receives, dispatches and acks, the same for every broker.
 //!
 //! The loop never waits for one thing alone. The [`board`] decides what happens to each message.
-//! Handlers run as tasks ([`worker`]), and calls to the broker and the store run as errands that
-//! report an event.
+//! Handlers run as tasks ([`worker`]), and calls to the broker and the store run as
+//! [`errands`].
 
 mod blame;
 mod board;
 mod breaker;
 mod database;
+mod errands;
 mod events;
 mod held;
 mod intake;

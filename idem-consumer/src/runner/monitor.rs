@@ -7,17 +7,23 @@ use tokio::time::Instant;
 use super::board::Board;
 use super::telemetry;
 use crate::settings::Settings;
-use crate::{Health, Pause, Report, State};
+use crate::{Health, Pause, Report, SourceError, State};
 
 /// How often the runner reports, when nothing else happens.
 pub(super) const TICK: Duration = Duration::from_secs(1);
+const LAG_INTERVAL: Duration = Duration::from_secs(10);
+/// A broker that has answered a `receive` this recently is there, whatever it says of its lag.
+const RECENT: Duration = Duration::from_secs(15);
 
 /// It reports the consumer as stopped when it is dropped, however the run ended.
+#[allow(clippy::struct_excessive_bools, reason = "they are independent")]
 pub(super) struct Monitor {
-    pub lag: Option<u64>,
-    pub broker_is_away: bool,
     /// As the last look for due messages found it, so that an idle consumer knows too.
     pub database_is_away: bool,
+    broker_is_away: bool,
+    receive_failed: bool,
+    last_received: Option<Instant>,
+    lag: Option<u64>,
     health: Health,
     consumer: String,
     stall_after: Duration,
@@ -31,6 +37,8 @@ impl Monitor {
     pub fn new(health: Health, settings: &Settings) -> Self {
         Self {
             lag: None,
+            last_received: None,
+            receive_failed: false,
             broker_is_away: false,
             database_is_away: false,
             health,
@@ -39,6 +47,29 @@ impl Monitor {
             last_idle: Instant::now(),
             was_idle: true,
             last_success: None,
+        }
+    }
+
+    pub fn note_receive(&mut self, succeeded: bool, now: Instant) {
+        (self.broker_is_away, self.receive_failed) = (!succeeded, !succeeded);
+        self.last_received = succeeded.then_some(now);
+    }
+
+    /// Returns when to ask again. A lasting error may be only a missing permission, and is left for
+    /// `receive` to report.
+    pub fn note_lag(&mut self, lag: &Result<Option<u64>, SourceError>, now: Instant) -> Duration {
+        self.lag = *lag.as_ref().unwrap_or(&None);
+        self.broker_is_away = match lag {
+            Ok(Some(_)) => false,
+            Err(SourceError::Unavailable(_)) => {
+                self.last_received.is_none_or(|time| time + RECENT < now)
+            }
+            Ok(None) | Err(SourceError::Fatal(_)) => self.receive_failed,
+        };
+        if self.broker_is_away {
+            TICK
+        } else {
+            LAG_INTERVAL
         }
     }
 

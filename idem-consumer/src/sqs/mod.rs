@@ -3,29 +3,27 @@
 mod attributes;
 mod errors;
 mod group;
+mod receipt;
 
-use std::fmt;
-use std::future::Future;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::error::ProvideErrorMetadata;
 use aws_sdk_sqs::types::{
-    BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry,
-    DeleteMessageBatchRequestEntry, MessageAttributeValue, MessageSystemAttributeName as System,
-    QueueAttributeName,
+    ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
+    MessageAttributeValue, MessageSystemAttributeName as System, QueueAttributeName,
 };
 use futures_util::future::join_all;
 
 use self::attributes::Attributes;
 use self::errors::failure;
 use self::group::Place;
+pub use self::receipt::SqsReceipt;
+use self::receipt::{Received, SQS_LIMIT, in_batches};
 use crate::source::{CALL_LIMIT, RECEIVE_BYTES, error_header, within};
 use crate::{Delivery, History, Message, Position, Source, SourceError};
 
-/// The most messages in one call, and the most attributes on one message.
-const SQS_LIMIT: usize = 10;
 const LONG_POLL_SECONDS: u16 = 10;
 /// How many more calls may follow, side by side, one that came back full.
 const BURST: usize = 7;
@@ -45,24 +43,6 @@ pub struct SqsSource {
     queue_url: String,
     dead_letter_url: Option<String>,
     visibility_seconds: u16,
-}
-
-/// Settles one SQS delivery.
-#[derive(Clone)]
-pub struct SqsReceipt(Arc<Received>);
-
-struct Received {
-    /// Without its body.
-    message: aws_sdk_sqs::types::Message,
-    place: Place,
-}
-
-crate::never_a_key!(SqsReceipt);
-
-impl fmt::Debug for SqsReceipt {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("SqsReceipt").finish_non_exhaustive()
-    }
 }
 
 impl SqsSource {
@@ -349,52 +329,6 @@ impl Source for SqsSource {
     async fn close(self, unfinished: Vec<SqsReceipt>) -> Result<(), SourceError> {
         self.hide(&unfinished, 0).await
     }
-}
-
-/// Makes one call for every ten receipts. A call can succeed while some of its entries fail.
-async fn in_batches<Entry, Fut>(
-    receipts: &[SqsReceipt],
-    entry: impl Fn(String, Option<String>) -> Result<Entry, aws_sdk_sqs::error::BuildError>,
-    succeeded: impl Fn(&Place),
-    call: impl Fn(Vec<Entry>) -> Fut,
-) -> Result<(), SourceError>
-where
-    Fut: Future<Output = Result<Vec<BatchResultErrorEntry>, SourceError>>,
-{
-    let mut calls = Vec::new();
-    for batch in receipts.chunks(SQS_LIMIT) {
-        let handles = batch
-            .iter()
-            .map(|receipt| receipt.0.message.receipt_handle.clone());
-        let entries = handles
-            .enumerate()
-            .map(|(id, handle)| entry(id.to_string(), handle));
-        calls.push(call(
-            entries
-                .collect::<Result<_, _>>()
-                .map_err(SourceError::fatal)?,
-        ));
-    }
-    let mut result = Ok(());
-    for (batch, answer) in receipts.chunks(SQS_LIMIT).zip(join_all(calls).await) {
-        let refused = match answer {
-            Ok(refused) => refused,
-            Err(error) => {
-                result = Err(error);
-                continue;
-            }
-        };
-        for (id, receipt) in batch.iter().enumerate() {
-            match refused.iter().find(|entry| entry.id == id.to_string()) {
-                None => succeeded(&receipt.0.place),
-                Some(entry) => {
-                    let refusal = format!("SQS refused an entry: {}", entry.code);
-                    result = result.and(Err(SourceError::unavailable(refusal)));
-                }
-            }
-        }
-    }
-    result
 }
 
 fn system<'a>(message: &'a aws_sdk_sqs::types::Message, name: &System) -> Option<&'a str> {

@@ -16,6 +16,8 @@ const LONGEST_LIFE: Duration = Duration::from_hours(14 * 24);
 /// The marks by which a consumer finds a message that ends its process. `idem-consumer` is their user.
 pub struct CrashMarks<'a, DB: Backend> {
     pub(crate) db: &'a Db<DB>,
+    /// Mixed into every digest, so that tenants who get the same message do not share its mark.
+    pub(crate) scope: i64,
 }
 
 impl<DB: Backend> fmt::Debug for CrashMarks<'_, DB> {
@@ -33,7 +35,7 @@ impl<DB: Backend> CrashMarks<'_, DB> {
     /// had marked, each with its count of [lone runs](Self::count_lone_run).
     pub async fn place(&self, holder: i64, digests: &[i64]) -> Result<Vec<(i64, u32)>> {
         let mut found = Vec::new();
-        for digests in sorted(digests).chunks(DIGESTS_A_STATEMENT) {
+        for digests in self.stored(digests).chunks(DIGESTS_A_STATEMENT) {
             let values = list(digests, |digest| {
                 format!("({digest}, {holder}, 0, {})", DB::NOW_MS)
             });
@@ -44,15 +46,19 @@ impl<DB: Backend> CrashMarks<'_, DB> {
                 list(digests, i64::to_string)
             );
             let reply = self.db.write(&[Sql::new(statements)]).await?;
-            found.extend(
-                reply.map(|row| Ok((row.get(0)?, row.get::<i64>(1)?.try_into().unwrap_or(0))))?,
-            );
+            found.extend(reply.map(|row| {
+                Ok((
+                    row.get::<i64>(0)? ^ self.scope,
+                    row.get::<i64>(1)?.try_into().unwrap_or(0),
+                ))
+            })?);
         }
         Ok(found)
     }
 
     /// Notes that a marked message is about to run with no other beside it.
     pub async fn count_lone_run(&self, digest: i64) -> Result<()> {
+        let digest = digest ^ self.scope;
         let update = format!(
             "UPDATE idem_crash_marks SET lone_runs = lone_runs + 1 WHERE digest = {digest}"
         );
@@ -61,7 +67,7 @@ impl<DB: Backend> CrashMarks<'_, DB> {
 
     /// Removes the marks of messages that ran to an end, or were given back.
     pub async fn clear(&self, digests: &[i64]) -> Result<()> {
-        for digests in sorted(digests).chunks(DIGESTS_A_STATEMENT) {
+        for digests in self.stored(digests).chunks(DIGESTS_A_STATEMENT) {
             let delete = format!(
                 "DELETE FROM idem_crash_marks WHERE digest IN ({})",
                 list(digests, i64::to_string)
@@ -77,12 +83,12 @@ impl<DB: Backend> CrashMarks<'_, DB> {
         let delete = format!("DELETE FROM idem_crash_marks WHERE marked_at < {now} - {life}");
         self.db.write(&[Sql::new(delete)]).await.map(drop)
     }
-}
 
-/// In one order, so that two processes do not deadlock.
-fn sorted(digests: &[i64]) -> Vec<i64> {
-    let mut sorted = digests.to_vec();
-    sorted.sort_unstable();
-    sorted.dedup();
-    sorted
+    /// In one order, so that two processes do not deadlock.
+    fn stored(&self, digests: &[i64]) -> Vec<i64> {
+        let mut stored: Vec<_> = digests.iter().map(|digest| digest ^ self.scope).collect();
+        stored.sort_unstable();
+        stored.dedup();
+        stored
+    }
 }

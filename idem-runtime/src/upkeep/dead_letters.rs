@@ -21,6 +21,9 @@ impl<DB: Backend> Store<DB> {
     /// The marks by which consumers find a message that ends their process.
     #[must_use]
     pub fn crash_marks(&self) -> CrashMarks<'_, DB> {
-        CrashMarks { db: &self.db }
+        CrashMarks {
+            db: &self.db,
+            scope: self.scope.id(),
+        }
     }
 }
