@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 /// While both kinds are ready, one retry starts for this many first runs.
-const FIRST_RUNS_A_RETRY: u32 = 16;
+const FIRST_RUNS_A_RETRY: u32 = 32;
 
 /// Jobs that wait for a worker, for an earlier job with their key, or for the end of a backoff.
 ///

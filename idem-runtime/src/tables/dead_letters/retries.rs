@@ -7,13 +7,15 @@ use uuid::Uuid;
 
 use super::letter::{DeadLetter, Letter, Postponed};
 use super::row::{self, CONTENT, MARKED, NewRow, POSTPONED, SUMMARY, from_now, with_ids};
-use crate::db::{Db, Kind, Purpose, Sql, retry};
+use crate::db::{Db, Kind, Purpose, Sql, list, retry};
 use crate::identity::Scope;
 use crate::{Backend, Result};
 
 /// One take stops at the first letter that brings its bodies to this many bytes.
 const TAKE_BYTES: i64 = 8 << 20;
 const OVERDUE: Duration = Duration::from_hours(1);
+/// Few, since each has an error of up to 64 KiB.
+const FAILURES_A_STATEMENT: usize = 32;
 const IDS_A_STATEMENT: usize = 1000;
 
 /// The messages that wait in the store for one consumer. `idem-consumer` is its user.
@@ -163,7 +165,7 @@ impl<DB: Backend> Retries<'_, DB> {
 
     /// Commits the changes durably and together.
     pub async fn change(&self, changes: Vec<Change>) -> Result<()> {
-        let (mut statements, mut added, mut leased, mut removed) =
+        let (mut added, mut failed, mut leased, mut removed) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for change in changes {
             match change {
@@ -187,41 +189,52 @@ impl<DB: Backend> Retries<'_, DB> {
                     error,
                     attempts,
                     wait,
-                } => {
-                    let times = format!("retry_at = {}", from_now::<DB>(wait));
-                    statements.push(failed(id, &error, !row::stored_attempts(attempts), &times));
-                }
+                } => failed.push(Failed {
+                    id,
+                    error,
+                    attempts,
+                    wait: Some(wait),
+                }),
                 Change::Park {
                     id,
                     error,
                     attempts,
-                } => {
-                    let times = format!("retry_at = NULL, parked_at = {}", DB::NOW_MS);
-                    statements.push(failed(id, &error, row::stored_attempts(attempts), &times));
-                }
+                } => failed.push(Failed {
+                    id,
+                    error,
+                    attempts,
+                    wait: None,
+                }),
                 Change::Lease { id, lease } => leased.push((lease, id)),
                 Change::Remove { id } => removed.push(id),
             }
         }
-        // A letter that rests, or was marked anew, is no longer its taker's.
-        let still_taken = format!("AND retry_at > {MARKED}");
-        let mut all = Vec::new();
-        for alike in leased
+        let delete = |ids| with_ids("DELETE FROM idem_dead_letters WHERE", ids, "");
+        let mut statements: Vec<_> = leased
             .chunk_by(|one, other| one.0 == other.0)
             .flat_map(|alike| alike.chunks(IDS_A_STATEMENT))
-        {
-            let ids: Vec<_> = alike.iter().map(|&(_, id)| id).collect();
-            all.push(with_ids(&set_due::<DB>(alike[0].0), &ids, &still_taken));
-        }
-        all.extend(statements);
-        let deletes = removed.chunks(IDS_A_STATEMENT);
-        all.extend(deletes.map(|ids| with_ids("DELETE FROM idem_dead_letters WHERE", ids, "")));
-        all.extend(row::inserts(self.db, &self.consumer, added).await?);
-        if !all.is_empty() {
-            self.db.write(&all).await?;
+            .map(extend_leases::<DB>)
+            .chain(
+                failed
+                    .chunks(FAILURES_A_STATEMENT)
+                    .map(record_failures::<DB>),
+            )
+            .chain(removed.chunks(IDS_A_STATEMENT).map(delete))
+            .collect();
+        statements.extend(row::inserts(self.db, &self.consumer, added).await?);
+        if !statements.is_empty() {
+            self.db.write(&statements).await?;
         }
         Ok(())
     }
+}
+
+/// A postponed message that failed again. With no wait, it becomes a dead letter.
+struct Failed {
+    id: Uuid,
+    error: String,
+    attempts: u32,
+    wait: Option<Duration>,
 }
 
 fn set_due<DB: Backend>(wait: Duration) -> String {
@@ -231,11 +244,44 @@ fn set_due<DB: Backend>(wait: Duration) -> String {
     )
 }
 
-fn failed(id: Uuid, error: &str, attempts: i64, times: &str) -> Sql {
-    let update = format!(
-        "UPDATE idem_dead_letters SET error = ?, attempts = {attempts}, {times} WHERE id = ?"
-    );
-    Sql::new(update).bind(row::storable_error(error)).bind(id)
+/// For leases of one length. A letter that rests, or was marked anew, is no longer its taker's.
+fn extend_leases<DB: Backend>(leases: &[(Duration, Uuid)]) -> Sql {
+    let ids: Vec<_> = leases.iter().map(|&(_, id)| id).collect();
+    with_ids(
+        &set_due::<DB>(leases[0].0),
+        &ids,
+        &format!("AND retry_at > {MARKED}"),
+    )
+}
+
+fn record_failures<DB: Backend>(failures: &[Failed]) -> Sql {
+    let by_id = |value: &dyn Fn(&Failed) -> String| {
+        let arms: Vec<_> = failures
+            .iter()
+            .map(|each| format!("WHEN ? THEN {}", value(each)))
+            .collect();
+        format!("CASE id {} END", arms.join(" "))
+    };
+    let update = Sql::new(format!(
+        "UPDATE idem_dead_letters SET error = {}, attempts = {}, retry_at = {now} + {}, parked_at = {now} WHERE id IN ({})",
+        by_id(&|_| "?".into()),
+        by_id(&|each| row::stored_attempts(each.attempts, each.wait.is_some()).to_string()),
+        // PostgreSQL takes a bare NULL for text.
+        by_id(&|each| each
+            .wait
+            .map_or("NULL + 0".into(), |wait| row::milliseconds(wait)
+                .to_string())),
+        list(failures, |_| "?".into()),
+        now = DB::NOW_MS,
+    ));
+    let errors =
+        |update: Sql, each: &Failed| update.bind(each.id).bind(row::storable_error(&each.error));
+    let ids = failures
+        .iter()
+        .map(|each| each.id)
+        .cycle()
+        .take(failures.len() * 3);
+    ids.fold(failures.iter().fold(update, errors), Sql::bind)
 }
 
 pub(super) async fn count_postponed<DB: Backend>(

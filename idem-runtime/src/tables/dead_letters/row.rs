@@ -65,7 +65,7 @@ fn insert<DB: Backend>(consumer: &str, rows: Vec<NewRow>) -> Option<Sql> {
          VALUES {values}"
     ));
     Some(rows.into_iter().fold(insert, |insert, row| {
-        let attempts = stored_attempts(row.attempts);
+        let attempts = stored_attempts(row.attempts, row.postponed_for.is_some());
         insert
             .bind(row.id)
             .bind(consumer)
@@ -75,11 +75,7 @@ fn insert<DB: Backend>(consumer: &str, rows: Vec<NewRow>) -> Option<Sql> {
             .bind(headers::encode(&row.letter.headers))
             .bind(row.letter.body)
             .bind(storable_error(&row.error))
-            .bind(if row.postponed_for.is_some() {
-                !attempts
-            } else {
-                attempts
-            })
+            .bind(attempts)
     }))
 }
 
@@ -145,8 +141,9 @@ pub(super) fn stored_name(consumer: &str, scope: &Scope) -> String {
     storable(consumer) + &suffix(scope)
 }
 
-pub(super) fn stored_attempts(attempts: u32) -> i64 {
-    attempts.min(i32::MAX.unsigned_abs() - 1).into()
+pub(super) fn stored_attempts(attempts: u32, is_postponed: bool) -> i64 {
+    let attempts = i64::from(attempts.min(i32::MAX.unsigned_abs() - 1));
+    if is_postponed { !attempts } else { attempts }
 }
 
 /// PostgreSQL refuses a NUL in text, and a refused dead letter would stop its consumer.
