@@ -5,7 +5,7 @@ use std::time::Duration;
 use idem_consumer::memory::{MemoryReceipt, MemorySource};
 use idem_consumer::{Delivery, Source, SourceError};
 use idem_runtime::Store;
-use idem_runtime::dead_letters::Letter;
+use idem_runtime::dead_letters::{Change, Letter};
 use idem_support::database::TestDb;
 use idem_support::database_tests;
 use idem_support::sql::TestBackend;
@@ -19,6 +19,7 @@ database_tests!(
     they_are_retried_and_then_parked,
     they_outlast_their_consumer,
     dead_letters_expire_only_when_asked,
+    one_that_format_1_let_rest_is_a_dead_letter,
 );
 database_tests!(postgres: looking_for_due_messages_reads_no_resting_letter);
 
@@ -150,5 +151,41 @@ async fn looking_for_due_messages_reads_no_resting_letter<DB: TestBackend>(db: &
         db.int(&format!("SELECT seq_tup_read + idx_tup_fetch {STATISTICS}"))
             .await
             < 100
+    );
+}
+
+async fn one_that_format_1_let_rest_is_a_dead_letter<DB: TestBackend>(db: &TestDb<DB>) {
+    let (store, id) = (db.store().await, uuid::Uuid::new_v4());
+    let (table, letter, error) = (store.dead_letters(), Letter::default(), "failed".to_owned());
+    let postpone = Change::Postpone {
+        id,
+        letter,
+        error,
+        attempts: 3,
+        wait: Duration::ZERO,
+    };
+    table
+        .retries(NAME)
+        .unwrap()
+        .change(vec![postpone])
+        .await
+        .unwrap();
+    assert!(!table.remove(id).await.unwrap());
+
+    // What a consumer of format 1 does when the message fails again.
+    db.run("UPDATE idem_dead_letters SET attempts = attempts + 1, retry_at = NULL")
+        .await;
+    assert_eq!(
+        (postponed(&store).await, parked(&store).await.len()),
+        (0, 1)
+    );
+    assert!(table.mark(id).await.unwrap());
+    assert_eq!(
+        table
+            .take_marked(NAME, 1, Duration::ZERO)
+            .await
+            .unwrap()
+            .len(),
+        1
     );
 }

@@ -23,6 +23,7 @@ database_tests!(
     bad_messages_are_parked_at_once_and_their_key_goes_on,
     a_marked_dead_letter_runs_again,
     a_bad_message_in_a_batch_spoils_no_other,
+    a_message_chooses_its_scope,
 );
 database_tests!(sqlite:
     a_decoder_sees_the_whole_message_and_may_skip_it,
@@ -560,4 +561,37 @@ async fn a_hung_handler_in_a_batch_is_the_only_one_blamed<DB: TestBackend>(db: &
     drain(&queue, Script::hanging_on("hangs").start(consumer)).await;
     assert_eq!(db.effects().await, ["a", "b"]);
     assert_eq!(parked(&store).await.len(), 1);
+}
+
+async fn a_message_chooses_its_scope<DB: TestBackend>(db: &TestDb<DB>) {
+    #[derive(serde::Deserialize)]
+    struct ForTenant {
+        tenant: String,
+        #[serde(flatten)]
+        event: Event,
+    }
+    let store = db.store().await;
+    for (batches, id) in [(false, "alone"), (true, "batched")] {
+        let message =
+            |tenant| Message::new(serde_json::json!({ "tenant": tenant, "id": id }).to_string());
+        let queue = queue(["a", "b", "a", " ", "b"].map(message));
+        let consumer = consumer(&store, queue.source())
+            .concurrency(1)
+            .batches(batches);
+        let run =
+            consumer
+                .until(queue.drained())
+                .run(|slot, ForTenant { tenant, event }| async move {
+                    apply(slot.scoped(tenant), &event, &Script::succeeding()).await
+                });
+        within("the run", run).await.unwrap();
+
+        let (event, script) = (Event { id: id.to_owned() }, Script::succeeding());
+        assert_eq!(
+            apply(&store.scoped("b"), &event, &script).await.unwrap(),
+            Outcome::Duplicate
+        );
+    }
+    assert_eq!(db.effects().await, ["alone", "alone", "batched", "batched"]);
+    assert_eq!(parked(&store).await.len(), 2, "those with a blank tenant");
 }
