@@ -1,7 +1,7 @@
 //! A message is blamed only for its own failure: not for an outage, a neighbour or a full pool.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use idem_consumer::{Consumer, Message, Pause, RunError, Source, State, Verdict};
@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use crate::brokers::{Broker, broker_tests};
 use crate::fixture::{
-    Event, NAME, Script, consumer, dead_letters, drain, event, events, ids, parked, queue,
+    Event, NAME, Script, apply, consumer, dead_letters, drain, event, events, ids, parked, queue,
 };
 
 database_tests!(
@@ -30,6 +30,7 @@ database_tests!(sqlite:
     waiting_for_the_one_writer_is_no_failure,
     the_classifier_sees_failures_that_have_no_error,
     misuse_is_never_retried,
+    failures_among_a_batchs_successes_are_no_outage,
     a_classifier_can_pause_for_one_message,
     a_pause_that_nothing_can_end_is_given_up,
 );
@@ -330,4 +331,40 @@ async fn a_pause_that_nothing_can_end_is_given_up<DB: TestBackend>(db: &TestDb<D
     drain(&queue, script.start(consumer)).await;
     assert_eq!(db.effects().await, ids);
     assert_eq!(parked(&store).await.len(), 8);
+}
+
+/// A pause would give back their attempts, and run them again at once.
+async fn failures_among_a_batchs_successes_are_no_outage<DB: TestBackend>(db: &TestDb<DB>) {
+    let (queue, hour) = (queue(events(&ids(30))), Duration::from_hours(1));
+    let calls = Arc::new(Mutex::new(Vec::new()));
+    let consumer = consumer(&db.store().await, queue.source())
+        .concurrency(1)
+        .batches(true);
+    let stop = {
+        let queue = queue.clone();
+        async move {
+            while queue.unacked() > 15 {
+                sleep(Duration::from_millis(10)).await;
+            }
+            sleep(Duration::from_millis(300)).await;
+        }
+    };
+    let failed = Arc::clone(&calls);
+    let run = consumer
+        .backoff(hour, hour)
+        .until(stop)
+        .run(move |slot, event: Event| {
+            let failed = Arc::clone(&failed);
+            async move {
+                let script = Script::failing_if(|id| id.ends_with(['1', '3', '5', '7', '9']));
+                let result = apply(slot, &event, &script).await;
+                failed
+                    .lock()
+                    .unwrap()
+                    .extend(result.is_err().then_some(event.id));
+                result
+            }
+        });
+    within("the run", run).await.unwrap();
+    assert_eq!(calls.lock().unwrap().len(), 15);
 }

@@ -73,7 +73,7 @@ impl Judge {
         }
 
         if !job.record.at_fault && !was_expected {
-            self.breaker.failed(job.number, now);
+            self.breaker.failed(job.number, start, now);
         }
         let is_last = job.record.attempts.saturating_add(1) >= self.settings.max_attempts;
         if is_free || self.breaker.pause().is_some() || (is_last && was_expected) {

@@ -93,7 +93,7 @@ impl<R: Clone> Board<R> {
         message: Message,
         key: Option<Bytes>,
         origin: Origin<R>,
-        attempts: u32,
+        record: Record,
     ) -> Job<R> {
         self.arrivals += 1;
         let job = Job {
@@ -101,16 +101,12 @@ impl<R: Clone> Board<R> {
             message,
             key,
             origin,
-            record: Record {
-                attempts,
-                at_fault: attempts > 0,
-                ..Record::default()
-            },
-            company: if attempts > 0 {
+            company: if record.last_failed.is_some() {
                 Company::Apart
             } else {
                 Company::Batch
             },
+            record,
             mark: None,
             reason: String::new(),
             condemned: false,
@@ -130,7 +126,7 @@ impl<R: Clone> Board<R> {
         if !job.is_suspect() {
             self.marks.extend(job.mark);
         }
-        if job.key.is_none() && job.record.at_fault {
+        if job.key.is_none() && !job.is_untried() {
             self.schedule.defer(None, job, now);
         } else {
             self.schedule.push(job.key.clone(), job);
@@ -197,7 +193,8 @@ impl<R: Clone> Board<R> {
         if let Some(next_probe) = self.judge.breaker.next_probe() {
             let is_due = !self.is_probing && next_probe <= now;
             return Some(vec![
-                self.schedule.pop_probe_if(|job| is_due && may_start(job))?,
+                self.schedule
+                    .pop_probe_if(Job::is_untried, |job| is_due && may_start(job))?,
             ]);
         }
         let share = self
@@ -244,8 +241,8 @@ impl<R: Clone> Board<R> {
         };
         self.is_probing &= !start.is_probe;
         start.tasks = start.tasks.max(tasks);
-        // Successes last, so that a batch which had any leaves the breaker closed.
-        jobs.sort_by_key(|(_, ended)| matches!(ended, Ended::Applied));
+        // Successes first, since they show that the batch's failures are no outage.
+        jobs.sort_by_key(|(_, ended)| !matches!(ended, Ended::Applied));
         let ended = jobs
             .into_iter()
             .map(|(job, ended)| self.ended(job, ended, start, now));
@@ -270,8 +267,7 @@ impl<R: Clone> Board<R> {
                 {
                     // What the probes stepped over comes first again.
                     self.schedule.wake(now);
-                    self.schedule
-                        .make_fresh(|job| job.record.last_failed.is_none() && !job.record.at_fault);
+                    self.schedule.make_fresh(Job::is_untried);
                 }
                 self.last_succeeded = Some(now);
                 self.to_write
@@ -345,7 +341,8 @@ impl<R: Clone> Board<R> {
         Ok(())
     }
 
-    /// Makes room for newer messages to probe with, if the consumer is full.
+    /// Makes room for other messages to probe with: from the broker if the consumer is full, and from
+    /// the store if it has no untried one.
     fn look_further(&mut self, stride: u32, now: Instant) {
         for _ in 0..stride {
             if self.schedule.fresh() > 1
@@ -353,6 +350,15 @@ impl<R: Clone> Board<R> {
                 && let Some(job) = self.schedule.pop_fresh_if(|_| true)
             {
                 self.back_off(job, Duration::ZERO, now);
+            } else if self.schedule.fresh() == 0
+                && let Some(job) = self.schedule.take_retry(|job| {
+                    matches!(job.origin, Origin::Postponed(_))
+                        && job.key.is_none()
+                        && !job.is_untried()
+                        && !job.condemned
+                })
+            {
+                self.back_off(job, self.settings.backoff.after(1), now);
             }
         }
     }

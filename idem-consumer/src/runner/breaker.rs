@@ -82,8 +82,11 @@ impl Breaker {
         job < self.recovered_at && record.last_failed.is_none()
     }
 
-    /// Notes a failure that may be an outage's.
-    pub fn failed(&mut self, job: u64, now: Instant) {
+    /// Notes a failure that may be an outage's, unless a run that began with it or later has succeeded.
+    pub fn failed(&mut self, job: u64, start: Start, now: Instant) {
+        if self.last_success >= Some(start.time) {
+            return;
+        }
         if self.open.is_none() && self.failing.insert(job) && self.failing.len() >= SEVERAL {
             tracing::warn!("{SEVERAL} messages failed and none succeeded; pausing");
             self.open(Pause::Failures, now, now);

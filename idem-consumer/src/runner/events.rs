@@ -16,7 +16,7 @@ use tracing::Instrument;
 use super::board::Board;
 use super::errands::{self, Event};
 use super::intake::{self, Arrival};
-use super::job::{Done, Origin, Task};
+use super::job::{Done, Origin, Record, Task};
 use super::ledger::{LEASE, PAGE};
 use super::monitor::{Monitor, TICK};
 use super::worker::Shared;
@@ -361,7 +361,7 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
                 History::Unknown if !is_early => History::First,
                 history => history,
             };
-            self.admit(message, Origin::Broker(receipt), 0, history);
+            self.admit(message, Origin::Broker(receipt), Record::default(), history);
         }
     }
 
@@ -387,7 +387,7 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
                 self.admit(
                     Message::from_letter(dead.letter),
                     origin,
-                    dead.summary.attempts,
+                    Record::stored(dead.summary.attempts, !dead.summary.error.is_empty(), now),
                     History::Repeated,
                 );
             }
@@ -398,14 +398,14 @@ impl<'a, DB: Backend, S: Source> Runner<'a, DB, S> {
         &mut self,
         message: Message,
         origin: Origin<S::Receipt>,
-        attempts: u32,
+        record: Record,
         history: History,
     ) {
         let key = self
             .shared
             .key_of(&message)
             .unwrap_or_else(|_| message.key.clone());
-        let job = self.board.admit(message, key, origin, attempts);
+        let job = self.board.admit(message, key, origin, record);
         self.arrivals.push(Arrival {
             job,
             history,

@@ -27,6 +27,10 @@ pub(super) struct Job<R> {
 }
 
 impl<R> Job<R> {
+    pub fn is_untried(&self) -> bool {
+        self.record.last_failed.is_none() && !self.record.at_fault
+    }
+
     /// Whether it may be what ended an earlier process.
     pub fn is_suspect(&self) -> bool {
         matches!(self.company, Company::Nobody { .. })
@@ -63,6 +67,18 @@ pub(super) struct Record {
     pub last_failed: Option<Instant>,
     /// Another message succeeded between two of its failures, so the fault is its own.
     pub at_fault: bool,
+}
+
+impl Record {
+    /// That of a message from the store. A pause gives attempts back, so any that are left are its own.
+    pub fn stored(attempts: u32, has_failed: bool, now: Instant) -> Self {
+        Self {
+            attempts,
+            at_fault: attempts > 0,
+            last_failed: has_failed.then_some(now),
+            ..Self::default()
+        }
+    }
 }
 
 /// What may run beside a job.

@@ -94,12 +94,22 @@ impl<J> Schedule<J> {
     }
 
     /// Takes the job that is least like those that have failed, if `wanted` accepts it.
-    pub fn pop_probe_if(&mut self, wanted: impl Fn(&J) -> bool) -> Option<J> {
-        if self.fresh.is_empty() {
-            self.retries.pop_front_if(|job| wanted(job))
-        } else {
-            self.fresh.pop_back_if(|job| wanted(job))
+    pub fn pop_probe_if(
+        &mut self,
+        is_untried: impl Fn(&J) -> bool,
+        wanted: impl Fn(&J) -> bool,
+    ) -> Option<J> {
+        if !self.fresh.is_empty() {
+            return self.fresh.pop_back_if(|job| wanted(job));
         }
+        self.retries.front().filter(|job| wanted(job))?;
+        self.take_retry(|job| is_untried(job) && wanted(job))
+            .or_else(|| self.retries.pop_front())
+    }
+
+    /// Takes the first ready retry that `wanted` accepts.
+    pub fn take_retry(&mut self, wanted: impl Fn(&J) -> bool) -> Option<J> {
+        self.retries.remove(self.retries.iter().position(wanted)?)
     }
 
     /// Returns a popped job, to be ready again at `time`. It keeps its key.
@@ -179,7 +189,7 @@ mod tests {
                         let next = if random.bool() {
                             schedule.pop_if(|_| true)
                         } else {
-                            schedule.pop_probe_if(|_| true)
+                            schedule.pop_probe_if(|job| job % 2 == 0, |_| true)
                         };
                         if let Some(job) = next {
                             let same_key = |earlier: &usize| keys[*earlier] == keys[job];

@@ -9,12 +9,13 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::board::Board;
-use super::job::{Done, Ended, Job, Origin, Task};
+use super::job::{Done, Ended, Job, Origin, Record, Task};
 use crate::policy::{Cause, Failure};
 use crate::settings::Settings;
 use crate::{Message, Verdict};
 
 const MESSAGES: usize = 300;
+const MAX_PAUSE: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fate {
@@ -36,11 +37,14 @@ struct World {
     undelivered: VecDeque<usize>,
     unacked: usize,
     unacked_limit: Option<usize>,
-    /// Each postponed message's number and attempts, and when it is due.
-    stored: HashMap<Uuid, (usize, u32, Option<Instant>)>,
+    /// Each postponed message's number and attempts, whether it has failed, and when it is due.
+    stored: HashMap<Uuid, (usize, u32, bool, Option<Instant>)>,
     running: Vec<Task<usize>>,
     fates: Vec<Option<Fate>>,
     runs_in_outage: usize,
+    began: Instant,
+    /// When the last message was applied, if there are no keys to hold any back.
+    longest_wait: Duration,
 }
 
 impl World {
@@ -50,6 +54,7 @@ impl World {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut settings = Settings::new("simulated".into(), random.usize(2..10));
         (settings.batches, settings.prefetch) = (random.bool(), Some(random.usize(8..100)));
+        settings.max_pause = outage + MAX_PAUSE;
         settings.max_attempts = random.u32(3..10);
         let (keyed, now) = (random.choice([0, 50, 100]).unwrap(), Instant::now());
         let unacked_limit = settings.prefetch.filter(|_| random.bool());
@@ -72,6 +77,8 @@ impl World {
             running: Vec::new(),
             fates: vec![None; MESSAGES],
             runs_in_outage: 0,
+            began: now,
+            longest_wait: Duration::ZERO,
             random,
             board,
             now,
@@ -87,7 +94,7 @@ impl World {
                 self.running.push(task);
             }
             if self.running.is_empty() {
-                let soon = self.now + Duration::from_secs(1);
+                let soon = self.now + Duration::from_secs(5);
                 self.now = self
                     .board
                     .next_wake(self.now)
@@ -111,20 +118,33 @@ impl World {
         let mut arrivals: Vec<_> = self
             .undelivered
             .drain(..count)
-            .map(|number| (number, 0, Origin::Broker(number)))
+            .map(|number| (number, Record::default(), Origin::Broker(number)))
             .collect();
-        for (id, (number, attempts, due)) in &mut self.stored {
-            if due.take_if(|due| *due <= self.now).is_some() {
-                arrivals.push((*number, *attempts, Origin::Postponed(*id)));
-            }
+        let mut due: Vec<_> = self
+            .stored
+            .iter_mut()
+            .filter(|(_, (.., due))| due.is_some_and(|due| due <= self.now))
+            .collect();
+        due.sort_by_key(|(id, (.., due))| (*due, **id));
+        // A small page, so that the store holds more than the consumer takes.
+        for (id, (number, attempts, has_failed, due)) in due
+            .into_iter()
+            .take(8_usize.saturating_sub(self.board.held.stored().len()))
+        {
+            *due = None;
+            arrivals.push((
+                *number,
+                Record::stored(*attempts, *has_failed, self.now),
+                Origin::Postponed(*id),
+            ));
         }
         arrivals.sort_by_key(|arrival| arrival.0);
-        for (number, attempts, origin) in arrivals {
+        for (number, record, origin) in arrivals {
             let job = self.board.admit(
                 Message::new(number.to_string()),
                 self.keys[number].clone(),
                 origin,
-                attempts,
+                record,
             );
             self.board.schedule(job, self.now);
         }
@@ -134,6 +154,7 @@ impl World {
         match task {
             Task::Park(job) => {
                 self.end(&job, Fate::Parked);
+                self.stored.retain(|id, _| Some(*id) != job.origin.stored());
                 Done::Parked(job)
             }
             Task::Run(jobs, start) => {
@@ -169,6 +190,9 @@ impl World {
             earlier.all(|earlier| self.fates[earlier].is_some()),
             "out of order"
         );
+        if fate == Fate::Applied && self.keys.iter().all(Option::is_none) {
+            self.longest_wait = self.now - self.began;
+        }
         assert_eq!(self.fates[number].replace(fate), None, "it ended twice");
     }
 
@@ -186,7 +210,12 @@ impl World {
                 .unwrap_or(Uuid::from_u128(number as u128));
             self.stored.insert(
                 id,
-                (number, job.record.attempts, Some(self.now + each.wait)),
+                (
+                    number,
+                    job.record.attempts,
+                    !job.is_untried(),
+                    Some(self.now + each.wait),
+                ),
             );
         }
         for change in entries.changes {
@@ -233,6 +262,11 @@ fn any_share_of_poison_is_parked_in_the_end_and_nothing_else_is() {
             .map(|fate| *fate == Some(Fate::Parked))
             .collect();
         assert!(parked == world.poison, "seed {seed}");
+        assert!(
+            world.longest_wait < MAX_PAUSE,
+            "seed {seed}: {:?}",
+            world.longest_wait
+        );
         assert_eq!(
             (world.unacked, world.board.held.len()),
             (0, 0),
