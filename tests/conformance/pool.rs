@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{FutureExt, TryFutureExt};
 use idem_runtime::ErrorKind;
-use idem_support::database::{Server, TestDb, behind_pgbouncer, pool_options};
+use idem_support::database::{Server, TestDb, pool_options};
 use idem_support::database_tests;
 use idem_support::sql::{Dialect, TestBackend, record, run};
 use idem_support::wait::{until, within};
@@ -25,7 +25,7 @@ database_tests!(sqlite: calls_share_a_connection_on_request);
 database_tests!(servers:
     cancelled_statements_do_not_pile_up,
     copies_wait_without_a_connection,
-    read_only_connections_are_replaced,
+    unpooled_read_only_connections_are_replaced,
 );
 
 tokio::task_local!(static TENANT: &'static str);
@@ -196,10 +196,7 @@ async fn copies_wait_without_a_connection<DB: TestBackend>(db: &TestDb<DB>) {
 }
 
 /// Sessions that were read-only when the server was, as those to a former primary stay.
-async fn read_only_connections_are_replaced<DB: TestBackend>(db: &TestDb<DB>) {
-    if behind_pgbouncer::<DB>() {
-        return eprintln!("not run: behind PgBouncer the sessions are not the pool's");
-    }
+async fn unpooled_read_only_connections_are_replaced<DB: TestBackend>(db: &TestDb<DB>) {
     let store = db.store_on(db.pool(5).await).await;
     let demote = match DB::DIALECT {
         Dialect::Postgres => "SET default_transaction_read_only = on",

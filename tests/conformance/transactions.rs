@@ -3,7 +3,7 @@
 use anyhow::bail;
 use futures_util::FutureExt;
 use idem_runtime::{ErrorKind, Tx};
-use idem_support::database::{TestDb, behind_pgbouncer};
+use idem_support::database::TestDb;
 use idem_support::database_tests;
 use idem_support::sql::{Dialect, TestBackend, record, record_sql, run};
 use sqlx::{Acquire, Connection, MySql, Postgres, Sqlite, Transaction};
@@ -18,7 +18,7 @@ database_tests!(
     tx_refuses_a_script_that_ends_the_transaction,
     ending_it_on_the_connection_is_never_applied,
     sql_that_only_mentions_a_commit_runs,
-    nothing_is_written_after_a_rollback_on_the_connection,
+    unpooled_nothing_is_written_after_a_rollback_on_the_connection,
     a_cancelled_savepoint_undoes_no_earlier_write,
     a_nested_commit_does_not_commit,
     a_nested_rollback_undoes_only_its_own_writes,
@@ -285,10 +285,9 @@ async fn a_nested_rollback_undoes_only_its_own_writes<DB: TestBackend>(db: &Test
     assert_eq!(applications(db, "undone").await, 0);
 }
 
-async fn nothing_is_written_after_a_rollback_on_the_connection<DB: TestBackend>(db: &TestDb<DB>) {
-    if behind_pgbouncer::<DB>() {
-        return eprintln!("not run: behind PgBouncer the next statement is another session's");
-    }
+async fn unpooled_nothing_is_written_after_a_rollback_on_the_connection<DB: TestBackend>(
+    db: &TestDb<DB>,
+) {
     let store = db.store_on(db.pool(1).await).await;
     for (handler, route) in handlers_and_routes() {
         for ignores_errors in [false, true] {

@@ -5,7 +5,7 @@
 //!
 //! MariaDB writes such a commit to its binlog under another id, and so cannot recover it after a
 //! crash. With a binlog its fence is a savepoint instead, which only the call's own transaction
-//! has, and the session's other transactions are read-only meanwhile.
+//! has. Meanwhile the session's other transactions are read-only, and none commits by itself.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -41,6 +41,17 @@ pub struct Session {
     server: Server,
     /// Of the open transaction, if it is an XA one. Crash recovery needs each to be new.
     xa_id: Option<String>,
+}
+
+impl Server {
+    /// Undoes what the fence without XA does to a session.
+    fn restore(self) -> &'static str {
+        if self.autocommits {
+            "SET SESSION TRANSACTION READ WRITE; SET autocommit = 1"
+        } else {
+            "SET SESSION TRANSACTION READ WRITE"
+        }
+    }
 }
 
 impl Dialect for MySql {
@@ -112,7 +123,7 @@ impl Dialect for MySql {
             Some(id) => format!("{tag}; {level} XA START {id}"),
             None if terms.purpose.runs_bodies() => {
                 format!(
-                    "{tag}; {level} START TRANSACTION; SAVEPOINT idem; SET SESSION TRANSACTION READ ONLY"
+                    "{tag}; SET autocommit = 0; {level} START TRANSACTION; SAVEPOINT idem; SET SESSION TRANSACTION READ ONLY"
                 )
             }
             None => format!("{tag}; {level} START TRANSACTION"),
@@ -131,7 +142,10 @@ impl Dialect for MySql {
         let commit = match &session.xa_id {
             Some(id) => format!("XA END {id}; XA COMMIT {id} ONE PHASE"),
             None if terms.purpose.runs_bodies() => {
-                format!("RELEASE SAVEPOINT idem; COMMIT {ONLY}; SET SESSION TRANSACTION READ WRITE")
+                format!(
+                    "RELEASE SAVEPOINT idem; COMMIT {ONLY}; {}",
+                    session.server.restore()
+                )
             }
             None => format!("COMMIT {ONLY}"),
         };
@@ -160,11 +174,11 @@ impl Dialect for MySql {
             }
         } else {
             let restore = if terms.purpose.runs_bodies() {
-                "SET SESSION TRANSACTION READ WRITE;"
+                session.server.restore()
             } else {
-                ""
+                "DO 0"
             };
-            execute::<Self>(connection, format!("ROLLBACK {ONLY}; {restore} {untag}")).await?;
+            execute::<Self>(connection, format!("ROLLBACK {ONLY}; {untag}; {restore}")).await?;
         }
         Ok(if session.server.shows_commits_early {
             Durability::NeedsWrite
