@@ -1,19 +1,20 @@
 //! The ways to handle a message that are compared.
 
-use std::borrow::Cow;
+use std::any::Any;
 use std::fmt;
 use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use idem_runtime::{RunOn, StableKey, Store, Tx, idempotent};
+use idem_runtime::Store;
+use sqlx::Pool;
 use sqlx::pool::PoolOptions;
-use sqlx::{Connection, Executor, Pool};
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
+use crate::handlers::{body_on_connection, by_hand, vectorised, with_idem};
 use crate::statements::Statements;
-use crate::workload::{EventId, Job, Measurement, Message, Traffic};
+use crate::workload::{Job, Measurement, Message};
 
 const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/Cargo.toml");
 
@@ -25,8 +26,14 @@ pub enum Contender {
     /// The write alone, on the pool.
     NoGuard,
     Peer(&'static str),
+    /// A batch that was vectorised by hand.
+    Vectorised(usize),
     Single,
+    /// A single call, with connection reuse.
+    Reusing,
     Batch(usize),
+    /// A batch, or for 1 a single call, whose body stages its writes.
+    Staged(usize),
 }
 
 impl fmt::Display for Contender {
@@ -37,74 +44,13 @@ impl fmt::Display for Contender {
             Self::NoGuard => write!(f, "bare write, no guard"),
             Self::Peer(name) => write!(f, "{name}"),
             Self::Single => write!(f, "idem, single call"),
+            Self::Vectorised(size) => write!(f, "vectorised by hand, {size}"),
+            Self::Reusing => write!(f, "idem, single call, reuse"),
+            Self::Staged(1) => write!(f, "idem, staged single call"),
+            Self::Staged(size) => write!(f, "idem, staged batch of {size}"),
             Self::Batch(size) => write!(f, "idem, batch of {size}"),
         }
     }
-}
-
-impl StableKey for EventId {
-    fn key_text(&self) -> Option<Cow<'_, str>> {
-        match self {
-            Self::Uuid(id) => id.key_text(),
-            Self::Text(id) => id.key_text(),
-        }
-    }
-}
-
-async fn body<'e, DB: Statements>(
-    executor: impl Executor<'e, Database = DB> + 'e,
-    message: &Message,
-) -> sqlx::Result<()> {
-    DB::write(executor, message).await?;
-    if message.fails {
-        Err(sqlx::Error::RowNotFound)
-    } else {
-        Ok(())
-    }
-}
-
-#[idempotent(key = "event_id", strategy = "dedup_table")]
-async fn credit<DB: Statements>(tx: &mut Tx<DB>, message: &Message) -> sqlx::Result<()> {
-    body(&mut *tx, message).await
-}
-
-#[idempotent(key = "event_id", strategy = "dedup_table")]
-async fn credit_on_connection<DB: Statements>(
-    tx: &mut Tx<DB>,
-    message: &Message,
-) -> sqlx::Result<()> {
-    body(DB::as_executor(tx), message).await
-}
-
-#[idempotent(key = "event_id", strategy = "versioned")]
-async fn project<DB: Statements>(tx: &mut Tx<DB>, message: &Message) -> sqlx::Result<()> {
-    body(&mut *tx, message).await
-}
-
-async fn with_idem<DB: Statements>(on: impl RunOn<DB>, traffic: Traffic, message: &Message) {
-    let result = match traffic {
-        Traffic::Versioned => project(on, message).await,
-        Traffic::OnBareConnection => credit_on_connection(on, message).await,
-        _ => credit(on, message).await,
-    };
-    expect(result.map(drop), message);
-}
-
-async fn by_hand<DB: Statements>(
-    connection: &mut DB::Connection,
-    traffic: Traffic,
-    message: &Message,
-) -> sqlx::Result<()> {
-    let mut transaction = connection.begin().await?;
-    let guard = if traffic == Traffic::Versioned {
-        DB::raise_version
-    } else {
-        DB::mark_processed
-    };
-    if guard(&mut transaction, message).await? == 1 {
-        body(DB::as_executor(&mut transaction), message).await?;
-    }
-    transaction.commit().await
 }
 
 fn expect(result: sqlx::Result<()>, message: &Message) {
@@ -125,7 +71,7 @@ impl Contender {
     }
 
     async fn run_on<DB: Statements>(self, pool: &Pool<DB>, job: &Job) -> Result<Measurement> {
-        let (traffic, pool) = (job.traffic, pool.clone());
+        let pool = pool.clone();
         let mut held = Vec::new();
         for _ in 0..job.workers {
             held.push(Mutex::new(pool.acquire().await?));
@@ -134,9 +80,14 @@ impl Contender {
             held.clear();
         }
         let (held, store) = (Arc::new(held), Store::open(pool.clone()).await?);
+        let store = if self == Self::Reusing {
+            store.with_connection_reuse()
+        } else {
+            store
+        };
         let at_once = match self {
             Self::Peer(name) => return run_peer(name, job).await,
-            Self::Batch(size) => size,
+            Self::Batch(size) | Self::Staged(size) | Self::Vectorised(size) => size,
             _ => 1,
         };
         let deliver = move |worker: usize, messages: Vec<Message>| {
@@ -145,28 +96,30 @@ impl Contender {
                 let (first, acquire) = (&messages[0], async || {
                     pool.acquire().await.expect("a connection")
                 });
-                match self {
-                    Self::Recipe => expect(
-                        by_hand::<DB>(&mut *acquire().await, traffic, first).await,
-                        first,
-                    ),
+                let result = match self {
+                    Self::Recipe => by_hand::<DB>(&mut *acquire().await, first).await,
                     Self::RecipeOnHeldConnection => {
-                        expect(
-                            by_hand::<DB>(&mut **held[worker].lock().await, traffic, first).await,
-                            first,
-                        );
+                        by_hand::<DB>(&mut **held[worker].lock().await, first).await
                     }
-                    Self::NoGuard => expect(
-                        body(DB::as_executor(&mut *acquire().await), first).await,
-                        first,
-                    ),
-                    Self::Single => with_idem(&store, traffic, first).await,
-                    _ => drop(
-                        store
-                            .batch(&messages, |slot, message| with_idem(slot, traffic, message))
-                            .await,
-                    ),
-                }
+                    Self::NoGuard => body_on_connection::<DB>(&mut *acquire().await, first).await,
+                    Self::Vectorised(_) => {
+                        let pool = <dyn Any>::downcast_ref(&pool).expect("PostgreSQL");
+                        vectorised(pool, &messages).await
+                    }
+                    Self::Single | Self::Reusing => with_idem(&store, first, false).await,
+                    Self::Staged(1) => with_idem(&store, first, true).await,
+                    Self::Peer(_) | Self::Batch(_) | Self::Staged(_) => {
+                        let stages = matches!(self, Self::Staged(_));
+                        let results = store
+                            .batch(&messages, |slot, message| with_idem(slot, message, stages))
+                            .await;
+                        return results
+                            .into_iter()
+                            .zip(&messages)
+                            .for_each(|(result, message)| expect(result, message));
+                    }
+                };
+                expect(result, first);
             }
         };
         Ok(job.drive(at_once, deliver).await)

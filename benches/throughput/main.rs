@@ -3,6 +3,7 @@
 //! `scripts/with-servers -- cargo bench --bench throughput -- [FILTER...]`
 
 mod contenders;
+mod handlers;
 mod report;
 mod scenario;
 mod statements;
@@ -14,7 +15,9 @@ use std::time::Duration;
 use clap::Parser;
 use idem_support::sql::Dialect;
 
-use crate::contenders::Contender::{Batch, NoGuard, Peer, Recipe, RecipeOnHeldConnection, Single};
+use crate::contenders::Contender::{
+    Batch, NoGuard, Peer, Recipe, RecipeOnHeldConnection, Reusing, Single, Staged, Vectorised,
+};
 use crate::scenario::Scenario;
 use crate::workload::{Keys, Traffic};
 
@@ -28,9 +31,9 @@ struct Options {
     /// How long each run is timed, after a third of that to warm up
     #[arg(long, default_value_t = 1000)]
     run_ms: u64,
-    /// Runs only the baseline and the contenders whose name contains this
-    #[arg(long, default_value = "")]
-    only: String,
+    /// Runs only the baseline and the contenders whose name contains one of these
+    #[arg(long, default_value = "", value_delimiter = ',')]
+    only: Vec<String>,
     /// Draws the first scenario into this SVG file
     #[arg(long)]
     chart: Option<PathBuf>,
@@ -42,7 +45,11 @@ struct Options {
 #[rustfmt::skip]
 fn scenarios() -> Vec<Scenario> {
     let (backbone, durare, batch) = (Peer("backbone-outbox"), Peer("durare"), Batch(500));
-    let everyone = || vec![Recipe, RecipeOnHeldConnection, NoGuard, backbone, durare, Single, Batch(10), batch];
+    let (staged, vectorised) = (Staged(500), Vectorised(500));
+    let everyone = || vec![
+        Recipe, RecipeOnHeldConnection, NoGuard, backbone, durare, Single, Reusing, Staged(1), Batch(10), batch,
+        Staged(10), staged, vectorised,
+    ];
     let usual = |name| Scenario {
         name,
         database: Dialect::Postgres,
@@ -51,9 +58,10 @@ fn scenarios() -> Vec<Scenario> {
         workers: 8,
         delay: None,
         stored: 0,
-        contenders: vec![Recipe, Single, batch],
+        contenders: vec![Recipe, Single, batch, staged],
     };
-    let with_peer = |name| Scenario { contenders: vec![Recipe, backbone, Single, batch], ..usual(name) };
+    let with_peer = |name| Scenario { contenders: vec![Recipe, backbone, Single, batch, staged, vectorised], ..usual(name) };
+    let unstaged = |name| Scenario { contenders: vec![Recipe, Single, batch], ..usual(name) };
     let delay = Some(Duration::from_millis(1));
     vec![
         Scenario { contenders: everyone(), ..usual("PostgreSQL, 8 workers, loopback") },
@@ -64,8 +72,15 @@ fn scenarios() -> Vec<Scenario> {
         Scenario { traffic: Traffic::Replay, ..with_peer("All duplicates") },
         Scenario { traffic: Traffic::Versioned, ..usual("Versioned, entities repeated") },
         Scenario { traffic: Traffic::OnePercentFail, ..usual("1% of bodies fail") },
-        Scenario { traffic: Traffic::HotRows, ..usual("100 hot rows") },
-        Scenario { traffic: Traffic::OnBareConnection, ..usual("Bodies on the bare connection") },
+        Scenario { traffic: Traffic::HotRows, ..unstaged("100 hot rows") },
+        Scenario { traffic: Traffic::OnBareConnection, ..unstaged("Bodies on the bare connection") },
+        Scenario { traffic: Traffic::TwoTables, ..usual("Two tables a message") },
+        Scenario { traffic: Traffic::VersionedUpserts, ..usual("Versioned upserts, entities repeated") },
+        Scenario { traffic: Traffic::Natural, ..usual("Natural") },
+        Scenario { traffic: Traffic::Nested, ..usual("A nested handler") },
+        Scenario { traffic: Traffic::CallsOut, ..unstaged("A handler that calls out") },
+        Scenario { traffic: Traffic::WideRows, ..usual("Rows of 20 values") },
+        Scenario { traffic: Traffic::LargeValues, ..usual("Values of 100 KB") },
         Scenario { database: Dialect::Sqlite, ..usual("SQLite, 8 writers") },
         Scenario { database: Dialect::Sqlite, workers: 1, ..usual("SQLite, 1 writer") },
         Scenario { database: Dialect::MySql, ..usual("MariaDB") },
@@ -86,7 +101,11 @@ async fn main() -> anyhow::Result<()> {
             continue;
         }
         scenario.contenders.retain(|&contender| {
-            contender == Recipe || contender.to_string().contains(&options.only)
+            contender == Recipe
+                || options
+                    .only
+                    .iter()
+                    .any(|part| contender.to_string().contains(part))
         });
         let report = match scenario.database {
             Dialect::Postgres => scenario.run::<sqlx::Postgres>(&options).await?,

@@ -72,7 +72,7 @@ impl Report {
         for (runs, y) in self.runs.iter().zip((44..).step_by(28)) {
             let (contender, ratio, text_y) = (runs.contender, self.ratio(runs), y + 15);
             let width = ratio / longest * 410.0;
-            let fill = if matches!(contender, Contender::Single | Contender::Batch(_)) {
+            let fill = if contender.to_string().starts_with("idem") {
                 "#1f6feb"
             } else {
                 "#9aa4b0"
@@ -100,16 +100,16 @@ impl fmt::Display for Report {
         writeln!(f, "### {}\n", self.name)?;
         writeln!(
             f,
-            "| Contender                | Messages/s |  Ratio | p50 ms | p99 ms | Round trips |"
+            "| Contender                  | Messages/s |  Ratio | p50 ms | p99 ms | Round trips |"
         )?;
         writeln!(
             f,
-            "|--------------------------|-----------:|-------:|-------:|-------:|------------:|"
+            "|----------------------------|-----------:|-------:|-------:|-------:|------------:|"
         )?;
         for runs in &self.runs {
             writeln!(
                 f,
-                "| {:24} | {:10.0} | {:6.2} | {:6.2} | {:6.2} | {:>11} |",
+                "| {:26} | {:10.0} | {:6.2} | {:6.2} | {:6.2} | {:>11} |",
                 runs.contender.to_string(),
                 runs.median_rate(),
                 self.ratio(runs),

@@ -63,10 +63,12 @@ impl Scenario {
                 };
                 let before = round_trips();
                 let measurement = runs.contender.run::<DB>(&job).await?;
-                let table = if self.traffic == Traffic::HotRows {
-                    "accounts"
-                } else {
-                    "ledger"
+                let table = match self.traffic {
+                    Traffic::HotRows | Traffic::VersionedUpserts => "accounts",
+                    Traffic::TwoTables => "journal",
+                    Traffic::WideRows => "wide",
+                    Traffic::LargeValues => "documents",
+                    _ => "ledger",
                 };
                 let total = db.int(&format!("SELECT sum(amount) FROM {table}")).await;
                 ensure!(
@@ -99,9 +101,19 @@ impl Scenario {
         } else {
             "varchar(255)"
         };
+        let (wide, bytes) = (
+            (2..=20)
+                .map(|n| format!(", c{n} bigint"))
+                .collect::<Vec<_>>()
+                .concat(),
+            DB::BYTES_TYPE,
+        );
         let accounts: Vec<String> = (0..HOT_ROWS).map(|id| format!("({id}, 0)")).collect();
         db.run(&format!(
             "CREATE TABLE ledger (account bigint NOT NULL, amount bigint NOT NULL);
+             CREATE TABLE journal (account bigint NOT NULL, amount bigint NOT NULL);
+             CREATE TABLE wide (amount bigint{wide});
+             CREATE TABLE documents (amount bigint, content {bytes});
              CREATE TABLE accounts (id bigint PRIMARY KEY, amount bigint NOT NULL);
              CREATE TABLE entity_versions (entity bigint PRIMARY KEY, version bigint NOT NULL);
              CREATE TABLE processed_events (
@@ -144,11 +156,12 @@ impl Scenario {
             "processed_events",
             "entity_versions",
         ];
-        for table in guards
-            .into_iter()
-            .filter(|_| self.stored == 0)
-            .chain(["ledger"])
-        {
+        for table in guards.into_iter().filter(|_| self.stored == 0).chain([
+            "ledger",
+            "journal",
+            "wide",
+            "documents",
+        ]) {
             db.run(&format!("{empty} {table}")).await;
         }
         db.run("UPDATE accounts SET amount = 0").await;

@@ -19,6 +19,18 @@ pub enum Traffic {
     HotRows,
     /// New messages, whose bodies use `&mut **tx`.
     OnBareConnection,
+    TwoTables,
+    /// Each sets its entity's row.
+    VersionedUpserts,
+    Natural,
+    /// The write is that of a handler which another calls.
+    Nested,
+    /// The body takes an outbound key.
+    CallsOut,
+    /// Rows of 20 values.
+    WideRows,
+    /// Rows with a value of 100 KB.
+    LargeValues,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -41,6 +53,7 @@ pub struct Message {
     pub amount: i64,
     pub hot_row: Option<i64>,
     pub fails: bool,
+    pub traffic: Traffic,
 }
 
 /// One timed run of one contender.
@@ -167,6 +180,7 @@ impl Iterator for Feed {
             amount: rng.i64(1..10_000),
             hot_row: (self.traffic == Traffic::HotRows).then(|| rng.i64(0..HOT_ROWS)),
             fails: self.traffic == Traffic::OnePercentFail && rng.u8(..100) == 0,
+            traffic: self.traffic,
         };
         if !message.fails && (!replay || self.is_priming()) {
             self.expected_total += message.amount;

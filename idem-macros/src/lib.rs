@@ -15,6 +15,8 @@ mod options;
 mod path;
 mod signature;
 mod stable_key;
+#[cfg(feature = "sql-checks")]
+mod stage;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -35,6 +37,16 @@ pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_derive(StableKey)]
 pub fn derive_stable_key(item: TokenStream) -> TokenStream {
     stable_key::derive(item.into())
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
+}
+
+// The reference is on the re-export in idem-runtime.
+#[cfg(feature = "sql-checks")]
+#[expect(missing_docs)]
+#[proc_macro]
+pub fn stage(input: TokenStream) -> TokenStream {
+    stage::expand(input.into())
         .unwrap_or_else(syn::Error::into_compile_error)
         .into()
 }

@@ -173,7 +173,7 @@ fn repeated(option: &Ident) -> Error {
     Error::new(option.span(), format!("`{option}` is given twice: {fix}"))
 }
 
-fn string(value: &Expr) -> Option<LitStr> {
+pub fn string(value: &Expr) -> Option<LitStr> {
     match value {
         Expr::Group(group) => string(&group.expr),
         Expr::Lit(literal) => match &literal.lit {

@@ -48,14 +48,19 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `sqlite` (default), `postgres`, `mysql` | That database; `mysql` covers MariaDB |
-//! | `sql-checks` (default) | Compile-time checks of the SQL in a handler's body |
+//! | `sql-checks` (default) | Compile-time checks of the SQL in a handler's body, and `stage!` |
 //! | `reqwest` | `middleware`, which keys a handler's POST and PATCH requests |
 //! | `testing` | `testing`, which proves a handler under redelivery |
 //! | `metrics` | Counters and histograms through the `metrics` crate |
 
 // A crate that only passes a `Store<DB>` along selects no database, and leaves their parts unused.
 #![cfg_attr(
-    not(all(feature = "mysql", feature = "postgres", feature = "sqlite")),
+    not(all(
+        feature = "mysql",
+        feature = "postgres",
+        feature = "sql-checks",
+        feature = "sqlite"
+    )),
     allow(dead_code)
 )]
 
@@ -74,6 +79,8 @@ mod flow;
 
 mod batch;
 mod outbound;
+#[cfg(feature = "sql-checks")]
+mod staged;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -86,6 +93,9 @@ pub mod __private;
 pub use idem_macros::StableKey;
 #[doc = include_str!("idempotent.md")]
 pub use idem_macros::idempotent;
+#[cfg(feature = "sql-checks")]
+#[doc = include_str!("staged/stage.md")]
+pub use idem_macros::stage;
 pub use sqlx;
 
 pub use crate::db::Backend;

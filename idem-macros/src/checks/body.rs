@@ -248,7 +248,18 @@ impl Visit<'_> for Walk {
             let query = self.scope.macro_call(call);
             self.note_sql(query);
         }
-        for argument in macro_arguments(call.tokens.clone()) {
+        let arguments = macro_arguments(call.tokens.clone());
+        if let (true, [_, sql, ..]) = (
+            call.path
+                .segments
+                .last()
+                .is_some_and(|last| last.ident == "stage"),
+            &arguments[..],
+        ) && let Value::Text(sql) = self.scope.value(&sql.value)
+        {
+            self.seen.sql.push(sql);
+        }
+        for argument in arguments {
             if argument.name.is_some_and(|name| carries_key(&name)) {
                 self.require_stable_key(&argument.value);
             }

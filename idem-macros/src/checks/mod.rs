@@ -5,7 +5,7 @@ mod entity;
 mod implementor;
 mod names;
 #[cfg(feature = "sql-checks")]
-mod sql;
+pub mod sql;
 mod values;
 mod writes;
 

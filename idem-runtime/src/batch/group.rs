@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::member::Member;
 use crate::db::{GROUP_LOCK_WAIT, Kind};
-use crate::flow::{Begun, Group, Handback, Verdict, Work};
+use crate::flow::{Begun, Fate, Group, Handback, Verdict, Work};
 use crate::store::Message;
 use crate::{Backend, Error, ErrorKind, Result, Store};
 
@@ -16,7 +16,7 @@ use crate::{Backend, Error, ErrorKind, Result, Store};
 const OVERDUE: Duration = Duration::from_millis(500);
 
 /// Runs members as a group, and returns how many of them, from the first, are to have their turn.
-/// If the group failed, the bodies of the others did not run, and they can join another.
+/// The others can join another group.
 pub(super) async fn run<DB: Backend, Fut: Future>(
     store: &Store<DB>,
     members: &mut [Member<DB, Fut>],
@@ -37,8 +37,10 @@ pub(super) async fn run<DB: Backend, Fut: Future>(
         waiting: Vec::new(),
         locked_at: Instant::now(),
     };
+    let state = Arc::clone(&round.messages[0].state);
+    let lane = state.group_size.lane().await;
     let ending = round.transact(store).await;
-    round.learn_from(&ending);
+    round.learn_from(&ending, lane.is_some());
     round.announce(ending)
 }
 
@@ -47,15 +49,19 @@ struct Round<'a, DB: Backend, Fut: Future> {
     /// Which members make a call, and their messages.
     places: Vec<usize>,
     messages: Vec<Arc<Message>>,
-    /// The calls whose bodies succeeded, each waiting to hear of the commit.
-    waiting: Vec<oneshot::Sender<Result<()>>>,
+    /// The calls whose bodies have run, by their index in those, each waiting to hear of the commit.
+    waiting: Vec<(usize, oneshot::Sender<Fate<DB>>)>,
     locked_at: Instant,
 }
 
 /// Where a group failed. Why is of little interest: a call with a fault of its own meets it again.
 enum Failure {
     Guard,
-    Body { place: usize, was_slow: bool },
+    Body {
+        was_slow: bool,
+    },
+    /// The flush of what several bodies staged.
+    Rows,
     Commit(Error),
 }
 
@@ -82,20 +88,24 @@ impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
         }
         for (index, verdict) in verdicts.iter().enumerate() {
             if verdict.runs() {
-                work = self.run_body(self.places[index], work, &group).await?;
+                work = self.run_body(index, work, &group).await?;
+                if work.is_full() {
+                    work.flush().await.map_err(|_| Failure::Rows)?;
+                }
             }
         }
+        work.flush().await.map_err(|_| Failure::Rows)?;
         work.commit().await.map_err(Failure::Commit)?;
         Ok(verdicts)
     }
 
     async fn run_body(
         &mut self,
-        place: usize,
+        index: usize,
         work: Work<DB>,
         group: &Arc<Group>,
     ) -> Result<Work<DB>, Failure> {
-        let (member, started) = (&mut self.members[place], Instant::now());
+        let (member, started) = (&mut self.members[self.places[index]], Instant::now());
         let handback = timeout_at(
             self.locked_at + OVERDUE,
             member.lend(work, Arc::clone(group)),
@@ -110,15 +120,15 @@ impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
             .flatten()
             .filter(|handback| !is_suspect(handback))
         {
-            self.waiting.push(handback.committed);
+            self.waiting.push((index, handback.fate));
             return Ok(handback.work);
         }
         // A body that is overdue lets go of the transaction when it is next polled.
         member.nudge().await;
-        Err(Failure::Body { place, was_slow })
+        Err(Failure::Body { was_slow })
     }
 
-    fn learn_from(&self, ending: &Result<Vec<Verdict>, Failure>) {
+    fn learn_from(&self, ending: &Result<Vec<Verdict>, Failure>, had_lane: bool) {
         let (size, held_for) = (self.members.len(), self.locked_at.elapsed());
         let mut handlers: Vec<_> = self.messages.iter().map(|message| &message.state).collect();
         handlers.sort_unstable_by_key(|state| Arc::as_ptr(state));
@@ -126,8 +136,12 @@ impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
         for handler in handlers {
             match ending {
                 Ok(_) => handler.group_size.committed(size, held_for),
-                Err(Failure::Body { was_slow: true, .. }) => {
-                    handler.group_size.stalled(size, held_for);
+                // A body that is slow by itself gains nothing from a lane.
+                Err(Failure::Body { was_slow: true }) if held_for < OVERDUE => {
+                    handler.group_size.stalled(size, held_for, had_lane);
+                }
+                Err(Failure::Body { was_slow: true }) => {
+                    handler.group_size.failed(size / 3, held_for)
                 }
                 Err(_) => handler.group_size.failed(size, held_for),
             }
@@ -145,11 +159,18 @@ impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
             }
             // It may have committed. Run again, a call would be a duplicate of itself.
             Err(Failure::Commit(error)) if error.kind() == ErrorKind::Unavailable => Err(error),
-            Err(Failure::Body { place, .. }) => return place + 1,
-            Err(Failure::Guard | Failure::Commit(_)) => return self.members.len(),
+            // The body that failed now has no request, so the next group ends before it.
+            Err(Failure::Body { .. }) => {
+                for (index, fate) in self.waiting {
+                    self.members[self.places[index]]
+                        .regroup(Arc::clone(&self.messages[index]), fate);
+                }
+                return 0;
+            }
+            Err(Failure::Guard | Failure::Rows | Failure::Commit(_)) => return self.members.len(),
         };
-        for waiting in self.waiting {
-            let _ = waiting.send(committed.clone());
+        for (_, fate) in self.waiting {
+            let _ = fate.send(Fate::Committed(committed.clone()));
         }
         self.members.len()
     }

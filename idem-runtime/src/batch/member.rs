@@ -12,7 +12,9 @@ use futures_channel::oneshot;
 use futures_util::FutureExt;
 use futures_util::future::{self, MaybeDone, poll_fn};
 
-use crate::flow::{Answer, Begun, Calls, Group, Handback, Loan, Position, Request, Verdict, Work};
+use crate::flow::{
+    Answer, Begun, Calls, Fate, Group, Handback, Loan, Position, Request, Verdict, Work,
+};
 use crate::store::{GroupSize, Message};
 use crate::{Backend, Result, Slot, Store};
 
@@ -23,6 +25,8 @@ pub(super) struct Member<DB: Backend, Fut: Future> {
     position: Arc<Position<DB>>,
     /// Set while its call waits for a group.
     request: Option<Request<DB>>,
+    /// Whether its body has run in a group that failed.
+    was_regrouped: bool,
     /// What the closure returned when its call missed its turn. It stands if no other is made.
     earlier: Option<Fut::Output>,
 }
@@ -44,6 +48,7 @@ impl<DB: Backend, Fut: Future> Member<DB, Fut> {
             future,
             position,
             request: None,
+            was_regrouped: false,
             earlier: None,
         };
         member.nudge().await;
@@ -134,6 +139,16 @@ impl<DB: Backend, Fut: Future> Member<DB, Fut> {
             }
         })
         .await
+    }
+
+    /// Puts a call whose body was rolled back in line for another group. The second time, it runs alone.
+    pub(super) fn regroup(&mut self, message: Arc<Message>, fate: oneshot::Sender<Fate<DB>>) {
+        let (answer, answered) = oneshot::channel();
+        if !mem::replace(&mut self.was_regrouped, true)
+            && fate.send(Fate::Regrouped(answered)).is_ok()
+        {
+            self.request = Some(Request { message, answer });
+        }
     }
 
     /// Tells a call that had no body to run what became of its message.

@@ -118,6 +118,14 @@ impl<DB: Backend> Connection<DB> {
         DB::refuses_commits(&self.state)
     }
 
+    pub(crate) fn keeps_statements(&self) -> bool {
+        DB::keeps_statements(&self.state)
+    }
+
+    pub(crate) fn joins_rows(&self) -> bool {
+        DB::joins_rows(&self.state)
+    }
+
     /// Begins a transaction unless one is open.
     pub(crate) async fn begin(&mut self) -> Result<()> {
         if let Some(begin) = self.open().await? {

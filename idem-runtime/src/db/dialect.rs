@@ -1,6 +1,9 @@
 //! What differs between databases in running a transaction, behind one sealed trait.
 
+use std::hash::Hasher;
 use std::time::Duration;
+
+use sqlx::Encode;
 
 use super::driver::Driver;
 use crate::Result;
@@ -130,6 +133,19 @@ pub trait Dialect: Driver {
     ) -> (String, Option<&'static str>) {
         (statements, None)
     }
+
+    /// Whether a prepared statement outlives its transaction.
+    fn keeps_statements(_: &Self::State) -> bool {
+        true
+    }
+    /// Whether an `INSERT` judges each of several rows as it would judge that row alone.
+    fn joins_rows(_: &Self::State) -> bool {
+        true
+    }
+    /// About how many bytes a bound value takes.
+    fn size_of_value<'q>(value: &impl Encode<'q, Self>) -> usize;
+    /// Hashes a value as it is sent. Needed where an upsert cannot meet one row twice.
+    fn hash_value<'q>(_: &impl Encode<'q, Self>, _: &mut impl Hasher) {}
 
     fn rows_affected(result: &Self::QueryResult) -> u64;
 }

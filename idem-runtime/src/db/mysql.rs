@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use sqlx::mysql::{MySqlQueryResult, MySqlTransactionManager};
-use sqlx::{MySql, MySqlConnection};
+use sqlx::{Encode, MySql, MySqlConnection};
 use sqlx_core::transaction::TransactionManager;
 use uuid::Uuid;
 
@@ -31,6 +31,7 @@ const ONLY: &str = "AND NO CHAIN NO RELEASE";
 pub struct Server {
     is_mariadb: bool,
     is_repeatable_read: bool,
+    is_strict: bool,
     autocommits: bool,
     has_binlog: bool,
     /// Whether others can see a commit before the disk, or a semi-synchronous replica, has it.
@@ -70,7 +71,7 @@ impl Dialect for MySql {
     async fn settings(connection: &mut MySqlConnection) -> Result<Server> {
         // Servers know some of these by one name, and some by another.
         let show = "SHOW VARIABLES WHERE variable_name REGEXP \
-                    '^(version|(transaction|tx)_isolation|autocommit|log_bin|rpl_semi_sync_(master|source)_enabled)$'";
+                    '^(version|(transaction|tx)_isolation|sql_mode|autocommit|log_bin|rpl_semi_sync_(master|source)_enabled)$'";
         let reply = Sql::new(show).run::<Self>(connection, None).await?;
         let values: HashMap<String, String> = reply
             .map(|row| Ok((row.get(0)?, row.get(1)?)))?
@@ -84,6 +85,7 @@ impl Dialect for MySql {
         Ok(Server {
             is_mariadb: has("version", "MariaDB"),
             is_repeatable_read: has("isolation", "REPEATABLE-READ"),
+            is_strict: has("sql_mode", "STRICT_"),
             autocommits: has("autocommit", "ON"),
             has_binlog: has("log_bin", "ON"),
             shows_commits_early: !has("log_bin", "ON") || has("enabled", "ON"),
@@ -207,6 +209,16 @@ impl Dialect for MySql {
             "SET @idem_wait = @@innodb_lock_wait_timeout, {limit}; {statements}; {RESTORE}"
         );
         (script, Some(RESTORE))
+    }
+
+    fn joins_rows(session: &Session) -> bool {
+        session.server.is_strict
+    }
+
+    fn size_of_value<'q>(value: &impl Encode<'q, Self>) -> usize {
+        let mut buffer = Vec::new();
+        let _ = value.encode_by_ref(&mut buffer);
+        buffer.len()
     }
 
     fn rows_affected(result: &MySqlQueryResult) -> u64 {

@@ -5,11 +5,12 @@
 //! transaction that has failed or been replaced, where a bare `COMMIT` reports success. Meanwhile
 //! the session's other transactions are read-only, so nothing is written after a stray `ROLLBACK`.
 
+use std::hash::{Hash, Hasher};
 use std::mem;
 use std::time::{Duration, Instant};
 
-use sqlx::postgres::{PgQueryResult, PgTransactionManager};
-use sqlx::{PgConnection, Postgres};
+use sqlx::postgres::{PgArgumentBuffer, PgQueryResult, PgTransactionManager};
+use sqlx::{Encode, PgConnection, Postgres};
 use sqlx_core::transaction::TransactionManager;
 
 use super::dialect::{Dialect, Durability, Terms};
@@ -157,9 +158,28 @@ impl Dialect for Postgres {
         Ok(())
     }
 
+    fn keeps_statements(session: &Session) -> bool {
+        session.restore.is_some()
+    }
+
+    fn size_of_value<'q>(value: &impl Encode<'q, Self>) -> usize {
+        encoded(value).len()
+    }
+
+    fn hash_value<'q>(value: &impl Encode<'q, Self>, hasher: &mut impl Hasher) {
+        encoded(value).hash(hasher);
+    }
+
     fn rows_affected(result: &PgQueryResult) -> u64 {
         result.rows_affected()
     }
+}
+
+/// A value that cannot be encoded fails later, when it is bound.
+fn encoded<'q>(value: &impl Encode<'q, Postgres>) -> PgArgumentBuffer {
+    let mut buffer = PgArgumentBuffer::default();
+    let _ = value.encode_by_ref(&mut buffer);
+    buffer
 }
 
 impl Session {

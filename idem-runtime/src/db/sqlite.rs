@@ -1,11 +1,12 @@
 //! SQLite. Some errors end a transaction silently, after which each write would commit alone, so
 //! a commit hook refuses every commit but idem's own.
 
+use std::io::Write as _;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
-use sqlx::sqlite::{SqliteQueryResult, SqliteTransactionManager};
-use sqlx::{Sqlite, SqliteConnection};
+use sqlx::sqlite::{SqliteArgumentsBuffer, SqliteQueryResult, SqliteTransactionManager};
+use sqlx::{Encode, Sqlite, SqliteConnection};
 use sqlx_core::transaction::TransactionManager;
 
 use super::dialect::{Dialect, Durability, Terms};
@@ -117,6 +118,15 @@ impl Dialect for Sqlite {
             Some(level) => set_synchronous(connection, level).await,
             None => Ok(()),
         }
+    }
+
+    /// sqlx shows an encoded value only through `Debug`, which is slow. So a large one is not read
+    /// to its end, and counts as a quarter of a mebibyte.
+    fn size_of_value<'q>(value: &impl Encode<'q, Self>) -> usize {
+        let mut buffer = SqliteArgumentsBuffer::default();
+        let _ = value.encode_by_ref(&mut buffer);
+        let mut room = &mut [0; 2048][..];
+        write!(room, "{buffer:?}").map_or(1 << 18, |()| 2048 - room.len())
     }
 
     fn rows_affected(result: &SqliteQueryResult) -> u64 {

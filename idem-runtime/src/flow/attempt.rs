@@ -10,6 +10,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
@@ -38,6 +39,8 @@ pub(crate) struct Attempt {
     observer: Option<Arc<dyn Observer>>,
     /// Absent in a group, where no call may be made.
     ledger: Option<Arc<dyn Ledger>>,
+    /// Whether the run has staged rows that the database has yet to accept.
+    has_unflushed: AtomicBool,
     pub(super) progress: Mutex<Progress>,
 }
 
@@ -116,8 +119,13 @@ impl Attempt {
             message: Arc::clone(message),
             observer,
             ledger,
+            has_unflushed: false.into(),
             progress: Mutex::default(),
         }
+    }
+
+    pub(super) fn note_unflushed(&self, has_unflushed: bool) {
+        self.has_unflushed.store(has_unflushed, Relaxed);
     }
 
     pub(super) fn is_recorded(&self) -> bool {
@@ -148,6 +156,14 @@ impl Attempt {
             let name = taker.handler.name;
             let message = format!(
                 "an outbound key was asked for after `{name}` returned; await the call in its body"
+            );
+            return Err(Error::new(ErrorKind::Misuse, message));
+        }
+        if self.has_unflushed.load(Relaxed) {
+            let message = format!(
+                "`{}` asked for an outbound key with rows staged, which the database could still reject after the \
+                 call; call `tx.flush().await?` first",
+                taker.handler.name
             );
             return Err(Error::new(ErrorKind::Misuse, message));
         }

@@ -4,7 +4,7 @@ use std::task::{Poll, ready};
 
 use futures_util::future::{self, BoxFuture};
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use sqlx::{Acquire, Describe, Either, Execute, Executor, SqlStr, Transaction};
 
 use super::Tx;
@@ -30,15 +30,8 @@ impl<DB: Backend> Tx<DB> {
                 .insert(Error::new(ErrorKind::Misuse, message))
                 .clone());
         }
-        if self
-            .group
-            .as_ref()
-            .is_some_and(|group| group.cannot_share::<DB>(sql.as_str()))
-        {
-            return Err(self.stop_sharing(
-                "it sets something, or uses a constraint, that lasts until the commit",
-            ));
-        }
+        self.check_shareable(sql.as_str())?;
+        self.has_sent = true;
         self.twins.note_statement(false);
         Ok(QueryParts {
             sql,
@@ -47,11 +40,16 @@ impl<DB: Backend> Tx<DB> {
         })
     }
 
+    fn must_flush(&mut self) -> bool {
+        self.work.buffered() > 0 || self.work.unwritten.is_some()
+    }
+
     /// Awaits a request on the connection, and notes how it went.
     fn send<'e, T: 'e>(
         &'e mut self,
         request: impl FnOnce(&'e mut DB::Connection) -> BoxFuture<'e, sqlx::Result<T>>,
     ) -> BoxFuture<'e, sqlx::Result<T>> {
+        self.has_sent = true;
         let Self {
             work,
             in_doubt,
@@ -79,6 +77,11 @@ impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
         E: 'q + Execute<'q, DB>,
     {
         let query = match self.check(query) {
+            Ok(query) if self.must_flush() => {
+                let flushed =
+                    async move { self.flush().await.map(move |()| self.fetch_many(query)) };
+                return flushed.try_flatten_stream().boxed();
+            }
             Ok(query) => query,
             Err(error) => return stream::iter([Err(error.into())]).boxed(),
         };
@@ -114,6 +117,10 @@ impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
         E: 'q + Execute<'q, DB>,
     {
         match self.check(query) {
+            Ok(query) if self.must_flush() => Box::pin(async move {
+                self.flush().await?;
+                self.fetch_optional(query).await
+            }),
             Ok(query) => self.send(|connection| DB::executor(connection).fetch_optional(query)),
             Err(error) => future::err(error.into()).boxed(),
         }
@@ -143,7 +150,7 @@ impl<'c, DB: Backend> Acquire<'c> for &'c mut Tx<DB> {
     type Connection = &'c mut DB::Connection;
 
     fn acquire(self) -> BoxFuture<'c, sqlx::Result<Self::Connection>> {
-        future::ok(&mut **self).boxed()
+        Box::pin(async move { self.flush().await.map(move |()| &mut **self) })
     }
 
     fn begin(self) -> BoxFuture<'c, sqlx::Result<Transaction<'c, DB>>> {

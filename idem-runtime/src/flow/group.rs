@@ -7,6 +7,7 @@ use futures_channel::oneshot;
 
 use super::statement::{reaches_neighbours, reaching_names};
 use super::{Verdict, Work, guard};
+use crate::identity::Guard;
 use crate::store::{Message, Names};
 use crate::tables::catalog;
 use crate::{Backend, Result, Store};
@@ -63,6 +64,15 @@ impl Group {
             .any(|other| other.guard.shares_row_with(&message.guard))
     }
 
+    /// Whether a member's guard can be undone without changing another's verdict.
+    pub(super) fn can_spare(&self, message: &Message) -> bool {
+        let mut sharers = self
+            .messages
+            .iter()
+            .filter(|other| other.guard.shares_row_with(&message.guard));
+        !matches!(message.guard, Guard::Advance(_)) && sharers.nth(1).is_none()
+    }
+
     pub(super) fn cannot_share<DB: Backend>(&self, sql: &str) -> bool {
         reaches_neighbours(sql, DB::KIND, &self.unshareable)
     }
@@ -94,10 +104,16 @@ pub(crate) struct Loan<DB: Backend> {
     pub(crate) handback: oneshot::Sender<Handback<DB>>,
 }
 
-/// The transaction, from a call whose body succeeded.
+/// The transaction, from a call whose body has ended and left it sound.
 pub(crate) struct Handback<DB: Backend> {
     pub(crate) work: Work<DB>,
     pub(crate) in_doubt: bool,
     /// If it is dropped unanswered, the group rolled back, and the call runs again alone in its turn.
-    pub(crate) committed: oneshot::Sender<Result<()>>,
+    pub(crate) fate: oneshot::Sender<Fate<DB>>,
+}
+
+pub(crate) enum Fate<DB: Backend> {
+    Committed(Result<()>),
+    /// The group rolled back for a later body's fault. Wait for another's answer.
+    Regrouped(oneshot::Receiver<Answer<DB>>),
 }

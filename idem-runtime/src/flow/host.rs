@@ -9,9 +9,11 @@ use super::group::Group;
 use super::record::{self, Recorder};
 use super::savepoint::Savepoint;
 use super::slot::{Answered, Ticket};
-use super::{Ambient, Answer, Handback, Loan, Tx, Verdict, guard};
+use super::{Ambient, Answer, Fate, Handback, Loan, Tx, Verdict, guard};
 use crate::db::in_background;
+use crate::identity::Guard;
 use crate::store::{Message, Place};
+use crate::tables::claims;
 use crate::{Backend, Error, ErrorKind, Result, Store};
 
 pub(super) enum Host<'a, DB: Backend> {
@@ -28,12 +30,23 @@ pub(super) enum Host<'a, DB: Backend> {
 /// A verdict, with the transaction that it was reached in unless a group has ended that.
 pub(super) type Guarded<'a, DB> = (Verdict, Option<Host<'a, DB>>);
 
+/// How a body ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum BodyEnd {
+    Succeeded,
+    /// With an error that is its own, and is being kept for its caller.
+    Failed,
+    /// With no result that says anything of the message.
+    Excused,
+}
+
 /// What became of a transaction whose body ran.
 pub(super) enum Ended<DB: Backend> {
-    Committed,
+    /// The body's own result stands.
+    Done,
     Failed(Error),
-    /// Its group rolled back, so the call is to run alone in its turn.
-    WithGroup(Ticket<DB>),
+    /// Its group rolled back, so the call is back in line.
+    WithGroup(Ticket<DB>, Answered<DB>),
     /// It was refused a key for want of a record, which its next run will have.
     Unrecorded(Error),
 }
@@ -159,6 +172,19 @@ impl<'a, DB: Backend> Host<'a, DB> {
         }
     }
 
+    /// Whether a body in a group can fail by itself. One that sent nothing has harmed no neighbour,
+    /// and no neighbour caused its error.
+    pub(super) fn can_fail_in_place(&self) -> bool {
+        let Self::Grouped(tx, recorder, ..) = self else {
+            return false;
+        };
+        let is_spare = tx
+            .group
+            .as_ref()
+            .is_some_and(|group| group.can_spare(tx.ambient.message()));
+        is_spare && !tx.has_sent && tx.spoiled.is_none() && !recorder.attempt.was_refused()
+    }
+
     /// Ends it after a verdict of duplicate or stale.
     pub(super) async fn skip(self) -> Result<()> {
         match self {
@@ -182,8 +208,8 @@ impl<'a, DB: Backend> Host<'a, DB> {
         }
     }
 
-    /// Flushes, proves and commits if the body `succeeded` and nothing else stands in the way.
-    pub(super) async fn end(self, succeeded: bool) -> Ended<DB> {
+    /// Flushes, proves and commits, unless something stands in the way.
+    pub(super) async fn end(self, body: BodyEnd) -> Ended<DB> {
         let committed = match self {
             Self::Alone(tx, recorder, _) if recorder.attempt.was_refused() => {
                 tx.abort();
@@ -191,23 +217,43 @@ impl<'a, DB: Backend> Host<'a, DB> {
                 recorder.learn().await;
                 return Ended::Unrecorded(refusal);
             }
+            // Its error may be the database's refusal of a write after its own ROLLBACK, which looks like an outage.
+            Self::Alone(mut tx, ..) if body == BodyEnd::Failed => {
+                let ended = tx.work.transaction.check_alive().await.err();
+                tx.abort();
+                ended
+                    .filter(|error| error.kind() == ErrorKind::Misuse)
+                    .map_or(Ok(()), Err)
+            }
             Self::Alone(tx, recorder, place) => commit_alone(tx, recorder, place).await,
-            Self::Grouped(tx, recorder, ticket, handback) => {
-                let sound = succeeded && !recorder.attempt.was_refused();
-                let committed = commit_with_group(tx, handback, sound).await;
+            Self::Grouped(tx, recorder, ticket, _)
+                if recorder.attempt.was_refused() || body == BodyEnd::Excused =>
+            {
+                tx.abort();
                 if recorder.attempt.was_refused() {
                     // The batch polls this call again only in its turn.
                     in_background(recorder.learn());
                 }
-                let Some(committed) = committed else {
-                    return Ended::WithGroup(ticket);
-                };
-                ticket.served();
-                committed
+                return Ended::WithGroup(ticket, None);
+            }
+            Self::Grouped(mut tx, _recorder, ticket, handback) => {
+                if body == BodyEnd::Failed {
+                    withdraw(&mut tx);
+                }
+                match commit_with_group(tx, handback).await {
+                    None => return Ended::WithGroup(ticket, None),
+                    Some(Fate::Regrouped(answered)) => {
+                        return Ended::WithGroup(ticket, Some(answered));
+                    }
+                    Some(Fate::Committed(committed)) => {
+                        ticket.served();
+                        committed
+                    }
+                }
             }
             Self::Nested(savepoint) => savepoint.release().await,
         };
-        committed.map_or_else(Ended::Failed, |()| Ended::Committed)
+        committed.map_or_else(Ended::Failed, |()| Ended::Done)
     }
 }
 
@@ -225,26 +271,35 @@ async fn commit_alone<DB: Backend>(
     Ok(())
 }
 
-/// `None` if the group rolled back.
+/// `None` if the group rolled back, and the call is to run alone.
 async fn commit_with_group<DB: Backend>(
     mut tx: Tx<DB>,
     handback: oneshot::Sender<Handback<DB>>,
-    sound: bool,
-) -> Option<Result<()>> {
+) -> Option<Fate<DB>> {
     // The next body must not be lent a transaction that this one broke.
-    if !sound || tx.check_intact(1).await.is_err() || tx.check_usable().await.is_err() {
+    if tx.check_intact(1).await.is_err() || tx.check_usable().await.is_err() {
         return None;
     }
-    let (committed, commit) = oneshot::channel();
+    let (fate, learned) = oneshot::channel();
     let Tx { work, in_doubt, .. } = tx;
     handback
         .send(Handback {
             work,
             in_doubt,
-            committed,
+            fate,
         })
         .ok()?;
-    commit.await.ok()
+    learned.await.ok()
+}
+
+/// Takes a body's rows and its claim out of the group's transaction.
+fn withdraw<DB: Backend>(tx: &mut Tx<DB>) {
+    tx.work.keep_buffered(tx.inherited);
+    if let Guard::Claim(claim) = &tx.ambient.message().guard {
+        let delete = claims::delete(claim.digest);
+        tx.work
+            .queue(|connection| Box::pin(async move { connection.run(delete).await.map(drop) }));
+    }
 }
 
 fn explain_wait(error: Error, message: &Message) -> Error {

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::host::{Ended, Guarded, Host};
+use super::host::{BodyEnd, Ended, Guarded, Host};
 use super::run_on::{Origin, Target};
+use super::slot::{Answered, Ticket};
 use super::telemetry::Observation;
 use super::{Ambient, Outcome, RunOn, Surroundings, Tx, Verdict, record};
 use crate::identity::Call;
@@ -41,8 +42,12 @@ struct Outermost<'a, DB: Backend> {
     repeat: Repeat,
 }
 
+/// A call's place in its batch, if it is in one.
+type InLine<DB> = Option<(Ticket<DB>, Answered<DB>)>;
+
 /// What follows a body, or the guard that skipped it.
 pub enum Next<'a, DB: Backend> {
+    /// `Applied` means that the body's own result stands, be it a value or an error.
     Return(Result<Outcome<()>>),
     Again(Box<Run<'a, DB>>),
 }
@@ -135,9 +140,15 @@ impl<'a, DB: Backend> Run<'a, DB> {
         matches!(&self.outcome, Outcome::Applied(host) if host.excuses_failure())
     }
 
-    /// Whether the body's error may have come from its ending the transaction itself.
-    pub fn may_have_been_ended(&self) -> bool {
-        matches!(&self.outcome, Outcome::Applied(Host::Alone(tx, ..)) if tx.work.transaction.unseen)
+    /// Whether the body's error is best kept, to be returned after [`finish`](Self::finish).
+    pub fn defers_failure(&self) -> bool {
+        match &self.outcome {
+            Outcome::Applied(host @ Host::Alone(tx, ..)) => {
+                tx.work.transaction.unseen && !host.excuses_failure()
+            }
+            Outcome::Applied(host) => host.can_fail_in_place(),
+            Outcome::Duplicate | Outcome::Stale => false,
+        }
     }
 
     /// Rolls back after the body returned an error, without waiting.
@@ -146,18 +157,8 @@ impl<'a, DB: Backend> Run<'a, DB> {
         self.outcome.map(Host::abort);
     }
 
-    /// Like [`fail`](Self::fail), and returns the error to give instead if the body did end the
-    /// transaction. Its own may be the database's refusal of a later write, which looks like an outage.
-    pub fn diagnose(mut self) -> BoxFuture<'a, Option<Error>> {
-        Box::pin(async move {
-            let ended = self.body()?.0.work.transaction.check_alive().await.err();
-            self.fail();
-            ended.filter(|error| error.kind() == ErrorKind::Misuse)
-        })
-    }
-
     /// The steps after the body.
-    pub fn finish(self, succeeded: bool) -> BoxFuture<'a, Next<'a, DB>> {
+    pub fn finish(self, body: BodyEnd) -> BoxFuture<'a, Next<'a, DB>> {
         let Self {
             outcome,
             observation,
@@ -165,39 +166,26 @@ impl<'a, DB: Backend> Run<'a, DB> {
         } = self;
         Box::pin(async move {
             let ended = match outcome {
-                Outcome::Applied(host) => host.end(succeeded).await,
+                Outcome::Applied(host) => host.end(body).await,
                 skipped => return Next::Return(Ok(skipped.map(drop))),
             };
-            let committed = match (ended, again) {
-                (Ended::Committed, _) => Ok(Outcome::Applied(())),
-                (Ended::WithGroup(ticket), Some(again)) => {
+            let result = match (ended, again) {
+                (Ended::Done, _) => Ok(Outcome::Applied(())),
+                (Ended::WithGroup(ticket, answered), Some(again)) => {
                     drop(observation);
-                    return Self::run_again(ticket.wait_for_turn().await, again).await;
+                    return again.run(Some((ticket, answered))).await;
                 }
                 (Ended::Unrecorded(_), Some(again)) if again.repeat == Repeat::Free => {
                     drop(observation);
-                    return Self::run_again(Ok(()), again).await;
+                    return again.run(None).await;
                 }
-                (Ended::WithGroup(_), None) => unreachable!("only an outermost call joins a group"),
+                (Ended::WithGroup(..), None) => {
+                    unreachable!("only an outermost call joins a group")
+                }
                 (Ended::Failed(error) | Ended::Unrecorded(error), _) => Err(error),
             };
-            observation.finished(committed.is_ok());
-            Next::Return(committed)
-        })
-    }
-
-    fn run_again(turn: Result<()>, again: Outermost<'a, DB>) -> BoxFuture<'a, Next<'a, DB>> {
-        Box::pin(async move {
-            let observation = Observation::start(again.message.handler);
-            let guarded = async {
-                turn?;
-                Host::alone(again.origin.store(), &again.message).await
-            }
-            .await;
-            match Self::admit(guarded, observation, Some(again)).await {
-                Ok(run) => Next::Again(Box::new(run)),
-                Err(error) => Next::Return(Err(error)),
-            }
+            observation.finished(result.is_ok() && body == BodyEnd::Succeeded);
+            Next::Return(result)
         })
     }
 }
@@ -226,10 +214,27 @@ impl<'a, DB: Backend> Outermost<'a, DB> {
                 slot.line_up(groupable.then_some(message))
             }
         };
+        self.guard(in_line).await
+    }
+
+    async fn guard(&self, in_line: InLine<DB>) -> Result<Guarded<'a, DB>> {
+        let (store, message) = (self.origin.store(), &self.message);
         match in_line {
             Some((ticket, answered)) => Host::in_batch(store, message, ticket, answered).await,
             None => Box::pin(Host::alone(store, message)).await,
         }
+    }
+
+    /// Takes the call through its guard once more.
+    fn run(self, in_line: InLine<DB>) -> BoxFuture<'a, Next<'a, DB>> {
+        Box::pin(async move {
+            let observation = Observation::start(self.message.handler);
+            let guarded = self.guard(in_line).await;
+            match Run::admit(guarded, observation, Some(self)).await {
+                Ok(run) => Next::Again(Box::new(run)),
+                Err(error) => Next::Return(Err(error)),
+            }
+        })
     }
 }
 

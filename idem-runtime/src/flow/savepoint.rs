@@ -28,8 +28,9 @@ impl<'a, DB: Backend> Savepoint<'a, DB> {
             return Err(tx.leave_group());
         }
         tx.check_usable().await?;
+        tx.write_buffer().await?;
         let inner = tx.ambient.nested(Arc::clone(message));
-        tx.in_doubt = true;
+        (tx.in_doubt, tx.has_sent) = (true, true);
         let savepoint = Self {
             outer_depth: tx.work.transaction.settled_depth().await?,
             outer_queued: tx.work.queued.len(),
@@ -44,13 +45,20 @@ impl<'a, DB: Backend> Savepoint<'a, DB> {
 
     pub(super) fn roll_back(mut self) {
         self.tx.work.transaction.start_rollback();
+        // The buffer was written before the savepoint, so what is in it or has failed since is the inner body's.
+        self.tx.work.keep_buffered(0);
+        self.tx.work.unwritten = None;
+        self.tx.ambient.attempt().note_unflushed(false);
         self.tx.work.queued.truncate(self.outer_queued);
         self.settled = true;
     }
 
     pub(super) async fn release(mut self) -> Result<()> {
-        self.tx.check_intact(self.outer_depth + 1).await?;
-        let released = self.tx.work.transaction.release_savepoint().await;
+        let mut released = self.tx.write_buffer().await;
+        if released.is_ok() {
+            self.tx.check_intact(self.outer_depth + 1).await?;
+            released = self.tx.work.transaction.release_savepoint().await;
+        }
         match released {
             Ok(()) => self.settled = true,
             Err(_) => self.roll_back(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use sqlx::{Connection, Transaction};
 
 use super::twins::Twins;
-use super::{Ambient, Group, Work};
+use super::{Ambient, Buffer, Group, Work};
 use crate::{Backend, Error, ErrorKind, Result, Store};
 
 /// A handler's transaction, which idem commits when the body returns `Ok`.
@@ -27,6 +27,10 @@ pub struct Tx<DB: Backend> {
     /// Whether a query failed or the body had the bare connection. The transaction may then have
     /// failed or ended, or an error may have been caught under a savepoint.
     pub(crate) in_doubt: bool,
+    /// Whether the body has sent anything, and so may have changed the transaction.
+    pub(super) has_sent: bool,
+    /// How much of the buffer is that of earlier bodies in the group.
+    pub(super) inherited: usize,
     pub(super) twins: Twins,
 }
 
@@ -42,6 +46,8 @@ impl<DB: Backend> Tx<DB> {
             work.queue(move |_| observer.flushing(handler));
         }
         Self {
+            inherited: work.buffered(),
+            has_sent: false,
             work,
             store: store.clone(),
             ambient,
@@ -61,9 +67,55 @@ impl<DB: Backend> Tx<DB> {
     pub async fn begin(&mut self) -> sqlx::Result<Transaction<'_, DB>> {
         // sqlx answers a refused SAVEPOINT by rolling back the transaction around it.
         self.check_usable().await?;
+        self.write_buffer().await?;
         self.twins.note_statement(true);
         let activity = Arc::clone(self.work.transaction.activity());
         activity.watch(Connection::begin(&mut **self)).await
+    }
+
+    /// Writes the rows that are staged in this transaction. Any statement on `tx` does
+    /// that first, and so does the commit; call it before you take the bare connection or an outbound key.
+    ///
+    /// # Errors
+    ///
+    /// If the database rejects a row. The handler then fails, whatever its body returns.
+    pub async fn flush(&mut self) -> sqlx::Result<()> {
+        Ok(self.write_buffer().await?)
+    }
+
+    pub(super) async fn write_buffer(&mut self) -> Result<()> {
+        if self.work.buffered() > 0 {
+            self.check_not_ended()?;
+            (self.has_sent, self.inherited) = (true, 0);
+            self.twins.note_statement(false);
+            self.work.flush().await?;
+            self.twins.note_statement(true);
+            self.ambient.attempt().note_unflushed(false);
+        }
+        self.work.unwritten.clone().map_or(Ok(()), Err)
+    }
+
+    /// The buffer, for a write that is about to be put in it.
+    pub(crate) fn buffer(
+        &mut self,
+        new: impl FnOnce() -> Box<dyn Buffer<DB>>,
+    ) -> &mut dyn Buffer<DB> {
+        self.ambient.attempt().note_unflushed(true);
+        self.work.buffer(new)
+    }
+
+    /// In a group, refuses a statement that would reach the other bodies.
+    pub(crate) fn check_shareable(&mut self, sql: &str) -> Result<()> {
+        if self
+            .group
+            .as_ref()
+            .is_some_and(|group| group.cannot_share::<DB>(sql))
+        {
+            return Err(self.stop_sharing(
+                "it sets something, or uses a constraint, that lasts until the commit",
+            ));
+        }
+        Ok(())
     }
 
     /// Rolls back between two statements, without waiting.
@@ -106,7 +158,7 @@ impl<DB: Backend> Tx<DB> {
 
     /// Refuses a transaction that the body did not leave as it found it, at `depth`.
     pub(crate) async fn check_intact(&mut self, depth: usize) -> Result<()> {
-        if let Some(error) = &self.spoiled {
+        if let Some(error) = self.spoiled.as_ref().or(self.work.unwritten.as_ref()) {
             return Err(error.clone());
         }
         if self.in_doubt && self.work.transaction.settled_depth().await? != depth {
@@ -134,8 +186,16 @@ impl<DB: Backend> DerefMut for Tx<DB> {
             while !self.work.transaction.refuses_commits() && self.work.transaction.depth() > 0 {
                 self.work.transaction.start_rollback();
             }
+        } else if self.work.buffered() > 0 {
+            let message = format!(
+                "`{}` took the bare connection with rows staged, so its statements would miss them; call \
+                 `tx.flush().await?` first, or use `&mut *tx`",
+                self.ambient.handler()
+            );
+            self.spoiled
+                .get_or_insert(Error::new(ErrorKind::Misuse, message));
         }
-        self.in_doubt = true;
+        (self.in_doubt, self.has_sent) = (true, true);
         self.work.transaction.unseen = true;
         self.twins.protect(&mut self.work.transaction);
         self.work.transaction.raw_mut().0

@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 
 use super::argument::Held;
 use super::returns::HandlerError;
-use crate::flow::{self, Next, Repeat, Surroundings};
+use crate::flow::{self, BodyEnd, Next, Repeat, Surroundings};
 use crate::identity::Call;
 use crate::{Backend, Error, Outcome, RunOn, Tx};
 
@@ -59,8 +59,8 @@ impl<'a, DB: Backend> Run<'a, DB> {
         error: E,
     ) -> Result<Option<Held<'e, E>>, E> {
         match (&self.0, holder) {
+            (Some(Ok(run)), Some(hold)) if run.defers_failure() => Ok(Some(hold(error))),
             (Some(Ok(run)), _) if run.excuses_failure() => Ok(None),
-            (Some(Ok(run)), Some(hold)) if run.may_have_been_ended() => Ok(Some(hold(error))),
             _ => {
                 self.end().into_iter().for_each(flow::Run::fail);
                 Err(error)
@@ -74,15 +74,20 @@ impl<'a, DB: Backend> Run<'a, DB> {
         value: Option<T>,
         held: Option<Held<'e, E>>,
     ) -> Finishing<'r, 'a, 'e, DB, T, E> {
-        let step = match (self.end(), held) {
-            (Ok(run), Some(held)) => Step::Diagnosing(run.diagnose(), Some(held)),
-            (Ok(run), None) => Step::Ending(run.finish(value.is_some())),
-            (Err(error), _) => Step::Ending(Box::pin(future::ready(Next::Return(Err(error))))),
+        let body = match (&value, &held) {
+            (Some(_), _) => BodyEnd::Succeeded,
+            (None, Some(_)) => BodyEnd::Failed,
+            (None, None) => BodyEnd::Excused,
+        };
+        let next = match self.end() {
+            Ok(run) => run.finish(body),
+            Err(error) => Box::pin(future::ready(Next::Return(Err(error)))),
         };
         Finishing {
             run: self,
-            step,
+            next,
             value,
+            held,
             convert: E::from_idem,
         }
     }
@@ -104,15 +109,11 @@ pub fn not_repeated() -> ! {
 /// The future of [`Run::finish`].
 pub struct Finishing<'r, 'a, 'e, DB: Backend, T, E> {
     run: &'r mut Run<'a, DB>,
-    step: Step<'a, 'e, DB, E>,
-    /// Stands only once its commit has succeeded.
+    next: BoxFuture<'a, Next<'a, DB>>,
+    /// The body's result, which stands only once `next` says so.
     value: Option<T>,
+    held: Option<Held<'e, E>>,
     convert: fn(Error) -> E,
-}
-
-enum Step<'a, 'e, DB: Backend, E> {
-    Ending(BoxFuture<'a, Next<'a, DB>>),
-    Diagnosing(BoxFuture<'a, Option<Error>>, Option<Held<'e, E>>),
 }
 
 impl<DB: Backend, T, E> Unpin for Finishing<'_, '_, '_, DB, T, E> {}
@@ -121,31 +122,20 @@ impl<DB: Backend, T, E> Future for Finishing<'_, '_, '_, DB, T, E> {
     type Output = Option<Result<Outcome<T>, E>>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self {
-            run,
-            step,
-            value,
-            convert,
-        } = &mut *self;
-        Poll::Ready(match step {
-            Step::Diagnosing(diagnosis, held) => {
-                let instead = ready!(diagnosis.poll_unpin(cx)).map(*convert);
-                instead.or_else(|| held.take().map(|own| own())).map(Err)
+        let result = match ready!(self.next.poll_unpin(cx)) {
+            Next::Again(again) => {
+                self.run.0 = Some(Ok(*again));
+                return Poll::Ready(None);
             }
-            Step::Ending(ending) => match ready!(ending.poll_unpin(cx)) {
-                Next::Again(again) => {
-                    run.0 = Some(Ok(*again));
-                    None
-                }
-                Next::Return(result) => {
-                    let with_value = |()| value.take().expect("only a body that succeeded commits");
-                    Some(
-                        result
-                            .map(|outcome| outcome.map(with_value))
-                            .map_err(*convert),
-                    )
-                }
-            },
-        })
+            Next::Return(result) => result.map_err(self.convert),
+        };
+        Poll::Ready(Some(result.and_then(|outcome| match self.held.take() {
+            Some(error) => Err(error()),
+            None => Ok(outcome.map(|()| {
+                self.value
+                    .take()
+                    .expect("only a body that succeeded commits")
+            })),
+        })))
     }
 }

@@ -8,12 +8,21 @@ const SMALLEST: usize = 2;
 const FIRST: usize = 32;
 /// How long a group should hold its locks at most.
 const TARGET: Duration = Duration::from_millis(50);
+/// How long a handler's groups go one at a time after they have waited for each other's locks.
+const IN_FILE: Duration = Duration::from_secs(10);
+/// How long a group waits for that.
+const LANE_WAIT: Duration = Duration::from_secs(2);
 
-pub(crate) struct GroupSize(Mutex<Learned>);
+pub(crate) struct GroupSize {
+    learned: Mutex<Learned>,
+    lane: tokio::sync::Mutex<()>,
+}
 
 struct Learned {
     size: usize,
-    /// Set when groups got in each other's way, which a larger one would soon do again.
+    /// Set when groups got in each other's way.
+    in_file_until: Instant,
+    /// Set when a group that had the lane met other locks, which a larger one would soon do again.
     steady_until: Instant,
     /// Set when not even the smallest group paid.
     alone_until: Instant,
@@ -22,11 +31,16 @@ struct Learned {
 impl Default for GroupSize {
     fn default() -> Self {
         let now = Instant::now();
-        Self(Mutex::new(Learned {
+        let learned = Learned {
             size: FIRST,
+            in_file_until: now,
             steady_until: now,
             alone_until: now,
-        }))
+        };
+        Self {
+            learned: Mutex::new(learned),
+            lane: tokio::sync::Mutex::default(),
+        }
     }
 }
 
@@ -34,7 +48,7 @@ impl GroupSize {
     pub(crate) const LARGEST: usize = 256;
 
     pub(crate) fn get(&self) -> usize {
-        let learned = self.0.lock();
+        let learned = self.learned.lock();
         if Instant::now() < learned.alone_until {
             1
         } else {
@@ -42,8 +56,16 @@ impl GroupSize {
         }
     }
 
+    /// Groups lock rows in any order, so those that want the same few do better one at a time.
+    pub(crate) async fn lane(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        if self.learned.lock().in_file_until <= Instant::now() {
+            return None;
+        }
+        tokio::time::timeout(LANE_WAIT, self.lane.lock()).await.ok()
+    }
+
     pub(crate) fn committed(&self, size: usize, held_for: Duration) {
-        let mut learned = self.0.lock();
+        let mut learned = self.learned.lock();
         if held_for > TARGET {
             learned.shrink(size, size * 3 / 4, held_for);
         } else if size >= learned.size && learned.steady_until <= Instant::now() {
@@ -52,19 +74,22 @@ impl GroupSize {
     }
 
     pub(crate) fn failed(&self, size: usize, held_for: Duration) {
-        self.0.lock().shrink(size, size / 2, held_for);
+        self.learned.lock().shrink(size, size * 3 / 4, held_for);
     }
 
     /// A body did what would reach its neighbours. Some handlers do so only now and then.
     pub(crate) fn cannot_share(&self) {
-        self.0.lock().alone_until = Instant::now() + Duration::from_secs(10);
+        self.learned.lock().alone_until = Instant::now() + Duration::from_secs(10);
     }
 
     /// The group failed in a body that took long, probably waiting for a lock.
-    pub(crate) fn stalled(&self, size: usize, held_for: Duration) {
-        let mut learned = self.0.lock();
-        learned.shrink(size, size / 4, held_for);
-        learned.steady_until = after_making_up_for(held_for * 4);
+    pub(crate) fn stalled(&self, size: usize, held_for: Duration, had_lane: bool) {
+        let mut learned = self.learned.lock();
+        learned.in_file_until = Instant::now() + IN_FILE;
+        if had_lane {
+            learned.shrink(size, size / 4, held_for);
+            learned.steady_until = after_making_up_for(held_for * 4);
+        }
     }
 }
 

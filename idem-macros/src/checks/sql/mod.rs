@@ -15,6 +15,7 @@ use syn::{Error, LitStr};
 
 use self::assignments::{Relative, Row};
 use self::parse::parse;
+pub use self::parse::parse_as;
 pub use self::tables::written;
 use super::body::WAY_OUT;
 use crate::model::Strategy;
@@ -180,7 +181,7 @@ impl Writes {
 }
 
 /// `accounts` for `public."Accounts"`.
-fn last_name(name: &ObjectName) -> String {
+pub fn last_name(name: &ObjectName) -> String {
     let last = name.0.last().and_then(|part| part.as_ident());
     last.map(|ident| ident.value.to_lowercase())
         .unwrap_or_default()

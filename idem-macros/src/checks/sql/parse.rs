@@ -12,10 +12,15 @@ use crate::signature::{Shape, is_named};
 const MOST_OPERATORS: usize = 300;
 
 pub fn parse(shape: &Shape, literal: &LitStr) -> Option<Vec<Statement>> {
-    let sql = Some(literal.value()).filter(|sql| operators(sql) <= MOST_OPERATORS)?;
+    let sql = literal.value();
     dialects(shape)
         .iter()
-        .find_map(|dialect| Parser::parse_sql(*dialect, &sql).ok())
+        .find_map(|dialect| parse_as(*dialect, &sql))
+}
+
+pub fn parse_as(dialect: &dyn Dialect, sql: &str) -> Option<Vec<Statement>> {
+    let sql = Some(sql).filter(|sql| operators(sql) <= MOST_OPERATORS)?;
+    Parser::parse_sql(dialect, sql).ok()
 }
 
 /// Roughly how many operators in `sql` can be chained.

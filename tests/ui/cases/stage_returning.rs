@@ -1,0 +1,11 @@
+use idem_runtime::{Tx, stage};
+use sqlx::Sqlite;
+
+#[idem_runtime::idempotent(key = "id", strategy = "dedup_table")]
+pub async fn credit(tx: &mut Tx<Sqlite>, id: &str, amount: i64) -> sqlx::Result<()> {
+    let _ = (&tx, amount);
+    stage!(tx, "INSERT INTO ledger VALUES ($1) RETURNING id", amount);
+    Ok(())
+}
+
+fn main() {}
