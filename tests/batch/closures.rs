@@ -13,6 +13,7 @@ use tokio::sync::RwLock;
 
 database_tests!(
     a_closure_that_skips_what_it_has_seen_loses_nothing,
+    a_copy_that_the_closure_skipped_applies_if_the_first_fails,
     a_read_lock_and_then_the_write_lock_do_not_hang,
     arguments_of_any_kind_survive_a_failed_group,
 );
@@ -131,4 +132,28 @@ async fn arguments_of_any_kind_survive_a_failed_group<DB: TestBackend>(db: &Test
     });
     assert_eq!(runs.await, [0, 0, 0, 1, 1, 0]);
     assert_eq!(db.effects().await, ["1!", "2!", "4", "5"]);
+}
+
+async fn a_copy_that_the_closure_skipped_applies_if_the_first_fails<DB: TestBackend>(
+    db: &TestDb<DB>,
+) {
+    let (store, seen) = (db.store().await, &Mutex::new(HashSet::new()));
+    let items = [(1, true), (1, false), (2, false), (1, false), (2, false)];
+    let results = store.batch(items, |slot, (id, fails)| async move {
+        if !seen.lock().unwrap().insert(id) {
+            return Some(Outcome::Duplicate);
+        }
+        let handled = write(slot, id, fails).await.ok();
+        tokio::task::yield_now().await;
+        seen.lock()
+            .unwrap()
+            .retain(|&other| other != id || handled.is_some());
+        handled
+    });
+    let (applied, duplicate) = (Some(Outcome::Applied(())), Some(Outcome::Duplicate));
+    assert_eq!(
+        results.await,
+        [None, applied, applied, duplicate, duplicate]
+    );
+    assert_eq!(db.effects().await, ["0001", "0002"]);
 }

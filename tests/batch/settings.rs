@@ -13,8 +13,11 @@ use sqlx::{MySql, Postgres};
 use tokio::sync::Notify;
 
 database_tests!(postgres: a_setting_does_not_reach_the_next_body, a_group_holds_one_scope_and_its_hook_sees_it);
-database_tests!(mysql: a_claim_that_rolls_back_is_no_duplicate, a_batch_works_without_autocommit, a_variable_does_not_reach_the_next_body);
-database_tests!(a_deferred_constraint_judges_each_body);
+database_tests!(mysql: a_procedure_that_commits_loses_no_neighbour, a_connection_goes_back_in_no_chained_transaction, a_claim_that_rolls_back_is_no_duplicate, a_batch_works_without_autocommit, a_variable_does_not_reach_the_next_body);
+database_tests!(
+    a_deferred_constraint_judges_each_body,
+    each_item_gets_its_own_hook
+);
 
 #[derive(Clone, Copy)]
 enum Sql {
@@ -62,7 +65,13 @@ async fn a_setting_does_not_reach_the_next_body(db: &TestDb<Postgres>) {
         "CREATE FUNCTION enter() RETURNS void LANGUAGE plpgsql AS $$ BEGIN SET LOCAL app.tenant = 'a'; END $$;
          CREATE FUNCTION on_login() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM enter(); RETURN NEW; END $$;
          CREATE TABLE logins (n INT);
-         CREATE TRIGGER on_login BEFORE INSERT ON logins FOR EACH ROW EXECUTE FUNCTION on_login()",
+         CREATE TRIGGER on_login BEFORE INSERT ON logins FOR EACH ROW EXECUTE FUNCTION on_login();
+         CREATE VIEW visits AS SELECT n FROM logins;
+         CREATE TABLE users (n INT PRIMARY KEY);
+         CREATE TABLE sessions (n INT REFERENCES users ON DELETE CASCADE);
+         INSERT INTO users VALUES (1); INSERT INTO sessions VALUES (1);
+         CREATE TRIGGER on_login AFTER DELETE ON sessions FOR EACH ROW EXECUTE FUNCTION on_login();
+         CREATE TABLE defaults (tenant TEXT DEFAULT set_config('app.tenant', 'a', true))",
     )
     .await;
     let settings = [
@@ -71,13 +80,16 @@ async fn a_setting_does_not_reach_the_next_body(db: &TestDb<Postgres>) {
         Sql::OnConnection("SET LOCAL app.tenant = 'a'"),
         Sql::OnTx("SELECT enter()"),
         Sql::OnTx("INSERT INTO logins VALUES (1)"),
+        Sql::OnTx("INSERT INTO visits VALUES (2)"),
+        Sql::OnTx("DELETE FROM users"),
+        Sql::OnTx("INSERT INTO defaults DEFAULT VALUES"),
     ];
     let get = "SELECT coalesce(current_setting('app.tenant', true), '')";
     for (case, set) in settings.into_iter().enumerate() {
         // A new store each time, since one remembers which handlers cannot share.
         assert_the_next_body_reads(&db.store().await, case, set, get, "").await;
     }
-    assert_eq!(db.int("SELECT count(*) FROM logins").await, 1);
+    assert_eq!(db.int("SELECT count(*) FROM logins").await, 2);
 }
 
 async fn a_variable_does_not_reach_the_next_body(db: &TestDb<MySql>) {
@@ -230,4 +242,66 @@ async fn a_batch_works_without_autocommit(db: &TestDb<MySql>) {
         run(store.pool(), "SELECT * FROM effects").await.unwrap();
     }
     assert_eq!(db.effects().await, ["a", "b", "c"]);
+}
+
+async fn each_item_gets_its_own_hook<DB: TestBackend>(db: &TestDb<DB>) {
+    tokio::task_local!(static TENANT: &'static str);
+    let (set, get) = match DB::DIALECT {
+        Dialect::Sqlite => ("PRAGMA cache_size = ", "SELECT * FROM pragma_cache_size"),
+        Dialect::Postgres => ("SET application_name = ", "SHOW application_name"),
+        Dialect::MySql => ("SET @tenant = ", "SELECT @tenant"),
+    };
+    let options = pool_options::<DB>(1).before_acquire(move |connection, _| {
+        match TENANT.try_with(|tenant| *tenant) {
+            Ok(tenant) => DB::on_connection(connection, &format!("{set}'{tenant}'"))
+                .map_ok(|_| true)
+                .boxed(),
+            Err(_) => Box::pin(async { Ok(true) }),
+        }
+    });
+    let store = db.store_on(options.connect(db.url()).await.unwrap()).await;
+    let items = [("1", "a"), ("1", "b"), ("2", "c"), ("1", "d")];
+    let results = store
+        .batch(items, |slot, (tenant, id)| {
+            TENANT.scope(tenant, send(slot, id, Sql::OnTx(get)))
+        })
+        .await;
+    let seen = results
+        .into_iter()
+        .flat_map(|result| result.unwrap().applied().unwrap().unwrap());
+    assert_eq!(seen.collect::<Vec<_>>(), ["1", "1", "2", "1"]);
+}
+
+async fn a_procedure_that_commits_loses_no_neighbour(db: &TestDb<MySql>) {
+    db.run("CREATE PROCEDURE book() COMMIT").await;
+    let write = Sql::OnTx("INSERT INTO effects VALUES ('written')");
+    for (case, commit) in [Sql::OnTx("CALL book()"), Sql::OnConnection("CALL book()")]
+        .into_iter()
+        .enumerate()
+    {
+        let items = [commit, write, write].into_iter().enumerate();
+        let store = db.store().await;
+        let results = store
+            .batch(items, |slot, (n, sql)| async move {
+                send(slot, &format!("{case}.{n}"), sql).await
+            })
+            .await;
+        assert!(
+            matches!(
+                results[..],
+                [Err(_), Ok(Outcome::Applied(_)), Ok(Outcome::Applied(_))]
+            ),
+            "{results:?}"
+        );
+    }
+    assert_eq!(db.effects().await.len(), 4);
+}
+
+async fn a_connection_goes_back_in_no_chained_transaction(db: &TestDb<MySql>) {
+    let store = db
+        .store_on(db.pool_with(1, "SET completion_type = CHAIN").await)
+        .await;
+    write(&store, "a", None).await.unwrap();
+    record(store.pool(), "own").await.unwrap();
+    assert_eq!(db.effects().await, ["a", "own"]);
 }

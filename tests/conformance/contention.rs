@@ -27,7 +27,7 @@ database_tests!(
     a_broken_constraint_of_the_body_is_not_a_duplicate,
     copies_behind_a_hung_handler_time_out,
 );
-database_tests!(servers: a_hung_handler_holds_up_no_other_key);
+database_tests!(servers: nested_copies_of_a_natural_message_have_one_effect, a_hung_handler_holds_up_no_other_key);
 database_tests!(mysql: found_rows_changes_nothing);
 database_tests!(sqlite: handlers_that_read_then_write_all_apply);
 
@@ -263,6 +263,53 @@ async fn copies_of_a_natural_message_take_turns<DB: TestBackend>(db: &TestDb<DB>
             });
             assert_eq!(try_join_all(copies).await.expect(&id), [APPLIED; 2]);
             assert_eq!(applications(db, &id).await, 1, "{id}");
+        }
+    }
+}
+
+/// The second caller has read, and so has its snapshot, before the first commits.
+async fn nested_copies_of_a_natural_message_have_one_effect<DB: TestBackend>(db: &TestDb<DB>) {
+    db.run("CREATE TABLE other (n INT)").await;
+    for (level, store) in stores(db, 2).await.iter().enumerate() {
+        // Twice, since the key's row is new only the first time.
+        for round in 0..2 {
+            let (id, label, pause) = (
+                format!("m{level}"),
+                format!("{level}.{round}"),
+                Pause::default(),
+            );
+            let deliver = async |outer: &str, pause: Option<&Pause>| {
+                let outer = format!("{outer} {label}");
+                let call = Handler::Dedup.run(store, &outer, async |tx| {
+                    run(&mut *tx, "SELECT * FROM other").await?;
+                    if let Some(pause) = pause {
+                        pause.here().await;
+                    }
+                    let inner = Handler::Natural.run(tx, &id, async |tx| {
+                        if run(
+                            &mut *tx,
+                            &format!("SELECT 1 FROM effects WHERE label = '{label}'"),
+                        )
+                        .await?
+                        .is_empty()
+                        {
+                            record(&mut *tx, &label).await?;
+                        }
+                        Ok(())
+                    });
+                    inner.await.map(drop)
+                });
+                call.await
+            };
+            let mut second = pin!(deliver("second", Some(&pause)));
+            pause.reach(&mut second).await;
+            assert_eq!(deliver("first", None).await.unwrap(), APPLIED);
+            pause.resume();
+            if let Err(error) = second.await {
+                assert_fails(Err::<(), _>(error), ErrorKind::Busy);
+                assert_eq!(deliver("second", None).await.unwrap(), APPLIED);
+            }
+            assert_eq!(applications(db, &label).await, 1, "{label}");
         }
     }
 }

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use idem_runtime::dead_letters::Letter;
 use idem_runtime::{ErrorKind, Store};
 use idem_support::database::{TestDb, pool_options};
@@ -120,7 +121,13 @@ async fn a_body_is_slow<DB: TestBackend>(db: &TestDb<DB>, peer: &Store<DB>, rout
     );
     let call = Handler::Dedup.run(&store, &id, async |tx| {
         route.record(tx, &id).await?;
+        // Its reply has long come when the body turns to it.
+        let mut left = route.run(tx, "SELECT 1");
+        let early = (&mut left).now_or_never();
         sleep(Duration::from_secs(70)).await;
+        if early.is_none() {
+            left.await?;
+        }
         Ok(())
     });
     assert_eq!(call.await.unwrap(), APPLIED);

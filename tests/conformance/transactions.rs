@@ -19,12 +19,13 @@ database_tests!(
     ending_it_on_the_connection_is_never_applied,
     sql_that_only_mentions_a_commit_runs,
     unpooled_nothing_is_written_after_a_rollback_on_the_connection,
+    savepoints_made_by_hand_work_beside_the_connection,
     a_cancelled_savepoint_undoes_no_earlier_write,
     a_nested_commit_does_not_commit,
     a_nested_rollback_undoes_only_its_own_writes,
 );
-database_tests!(postgres: an_ignored_error_aborts_the_message);
-database_tests!(mysql: an_ignored_deadlock_keeps_nothing, ddl_does_not_commit, an_ignored_error_undoes_one_statement_on_mysql);
+database_tests!(postgres: a_bodys_own_timeout_ends_the_call, an_ignored_error_aborts_the_message);
+database_tests!(mysql: a_procedure_that_commits_is_an_error, an_ignored_deadlock_keeps_nothing, ddl_does_not_commit, an_ignored_error_undoes_one_statement_on_mysql);
 database_tests!(sqlite: an_ignored_insert_or_rollback_keeps_nothing, an_ignored_error_undoes_one_statement_on_sqlite);
 
 async fn an_ignored_error_aborts_the_message(db: &TestDb<Postgres>) {
@@ -315,7 +316,13 @@ async fn a_cancelled_savepoint_undoes_no_earlier_write<DB: TestBackend>(db: &Tes
         (Route::Tx, Route::Connection),
         (Route::Connection, Route::Tx),
     ] {
-        for earlier_savepoints in [0, 1, 20] {
+        // Only `tx.begin()` on a connection that was never bare is protected for any number.
+        let most = if (savepoints, write) == (Route::Tx, Route::Tx) {
+            40
+        } else {
+            7
+        };
+        for earlier_savepoints in [0, 1, most] {
             let id = format!("{savepoints:?} {write:?} {earlier_savepoints}");
             let call = Handler::Dedup.run(&store, &id, async |tx| {
                 for _ in 0..earlier_savepoints {
@@ -339,4 +346,78 @@ async fn a_cancelled_savepoint_undoes_no_earlier_write<DB: TestBackend>(db: &Tes
         }
     }
     assert_eq!(applications(db, "undone").await, 0);
+}
+
+async fn savepoints_made_by_hand_work_beside_the_connection<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store().await;
+    for (own, helper) in [
+        (Route::Tx, Route::Connection),
+        (Route::Connection, Route::Tx),
+    ] {
+        let id = format!("{own:?}");
+        let call = Handler::Dedup.run(&store, &id, async |tx| {
+            for _ in 0..40 {
+                own.run(tx, "SAVEPOINT own").await?;
+                helper.record(tx, &id).await?;
+                nested_write(tx, Route::Tx, &id).await?.commit().await?;
+                own.run(tx, "RELEASE SAVEPOINT own").await?;
+            }
+            Ok(())
+        });
+        assert_eq!(call.await.expect(&id), APPLIED);
+        assert_eq!(applications(db, &id).await, 80);
+    }
+}
+
+async fn a_bodys_own_timeout_ends_the_call(db: &TestDb<Postgres>) {
+    let store = db.store().await;
+    for route in Route::BOTH {
+        let call = Handler::Dedup.run(&store, "a", async |tx| {
+            drop(tx.begin().await?);
+            let limit = std::time::Duration::from_millis(100);
+            Ok(
+                tokio::time::timeout(limit, route.run(tx, "SELECT pg_sleep(600)"))
+                    .await?
+                    .map(drop)?,
+            )
+        });
+        let error = idem_support::wait::within("the call", call)
+            .await
+            .unwrap_err();
+        assert!(error.is::<tokio::time::error::Elapsed>(), "{error:#}");
+    }
+    assert_redelivery_applies(db, Handler::Dedup, &store, "a").await;
+}
+
+async fn a_procedure_that_commits_is_an_error(db: &TestDb<MySql>) {
+    db.run(
+        "CREATE PROCEDURE book() BEGIN INSERT INTO effects VALUES ('booked'); IF true THEN COMMIT; END IF; END;
+         CREATE PROCEDURE outer_book() BEGIN CALL book(); END;
+         CREATE PROCEDURE sound() BEGIN INSERT INTO effects VALUES ('sound'); END",
+    )
+    .await;
+    let store = db.store().await;
+    for statement in [
+        "CALL book()",
+        "CALL `outer_book`()",
+        "ANALYZE TABLE effects",
+    ] {
+        let first = Handler::Dedup.run(&store, statement, async |tx| {
+            record(&mut *tx, statement).await?;
+            Ok(run(&mut *tx, statement).await.map(drop)?)
+        });
+        assert_fails(first.await, ErrorKind::Misuse);
+        assert_redelivery_applies(db, Handler::Dedup, &store, statement).await;
+    }
+    let sound = Handler::Dedup.run(&store, "sound", async |tx| {
+        Ok(run(&mut *tx, "CALL sound()").await.map(drop)?)
+    });
+    assert_eq!(sound.await.unwrap(), APPLIED);
+    assert_eq!(
+        (
+            applications(db, "sound").await,
+            applications(db, "booked").await
+        ),
+        (1, 0)
+    );
 }

@@ -62,7 +62,7 @@ pub fn at_its_row(sql: &str, dialect: &dyn Dialect, values: usize) -> Result<Spl
             (Part::Head, Token::Word(word), 0)
                 if [Keyword::VALUES, Keyword::VALUE].contains(&word.keyword) =>
             {
-                part = Part::Gap
+                part = Part::Gap;
             }
             // That was a name, as in `INSERT INTO value (..) VALUES`.
             (Part::Tail, Token::Word(word), 0)

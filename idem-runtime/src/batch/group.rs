@@ -10,17 +10,14 @@ use super::member::Member;
 use crate::db::{GROUP_LOCK_WAIT, Kind};
 use crate::flow::{Begun, Fate, Group, Handback, Verdict, Work};
 use crate::store::Message;
-use crate::{Backend, Error, ErrorKind, Result, Store};
+use crate::{Backend, Error, ErrorKind, Result};
 
 /// When a group whose bodies turned out slow gives up instead of holding its locks longer.
 const OVERDUE: Duration = Duration::from_millis(500);
 
 /// Runs members as a group, and returns how many of them, from the first, are to have their turn.
 /// The others can join another group.
-pub(super) async fn run<DB: Backend, Fut: Future>(
-    store: &Store<DB>,
-    members: &mut [Member<DB, Fut>],
-) -> usize {
+pub(super) async fn run<DB: Backend, Fut: Future>(members: &mut [Member<DB, Fut>]) -> usize {
     let calls = members
         .iter()
         .enumerate()
@@ -39,7 +36,7 @@ pub(super) async fn run<DB: Backend, Fut: Future>(
     };
     let state = Arc::clone(&round.messages[0].state);
     let lane = state.group_size.lane().await;
-    let ending = round.transact(store).await;
+    let ending = round.transact().await;
     round.learn_from(&ending, lane.is_some());
     round.announce(ending)
 }
@@ -66,16 +63,12 @@ enum Failure {
 }
 
 impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
-    async fn transact(&mut self, store: &Store<DB>) -> Result<Vec<Verdict>, Failure> {
-        let begun = if self.messages[0].scope == store.scope {
-            Group::begin(store, self.messages.clone()).await.ok()
-        } else {
-            let leader = &mut self.members[self.places[0]];
-            leader
-                .lead(self.messages.clone())
-                .await
-                .and_then(Result::ok)
-        };
+    async fn transact(&mut self) -> Result<Vec<Verdict>, Failure> {
+        let leader = &mut self.members[self.places[0]];
+        let begun = leader
+            .lead(self.messages.clone())
+            .await
+            .and_then(Result::ok);
         let Begun {
             group,
             mut work,
@@ -141,7 +134,7 @@ impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
                     handler.group_size.stalled(size, held_for, had_lane);
                 }
                 Err(Failure::Body { was_slow: true }) => {
-                    handler.group_size.failed(size / 3, held_for)
+                    handler.group_size.failed(size / 3, held_for);
                 }
                 Err(_) => handler.group_size.failed(size, held_for),
             }

@@ -25,6 +25,8 @@ pub(super) struct Member<DB: Backend, Fut: Future> {
     position: Arc<Position<DB>>,
     /// Set while its call waits for a group.
     request: Option<Request<DB>>,
+    /// Whether it is to be given to the closure again if it makes no call.
+    pub(super) is_doubtful: bool,
     /// Whether its body has run in a group that failed.
     was_regrouped: bool,
     /// What the closure returned when its call missed its turn. It stands if no other is made.
@@ -48,6 +50,7 @@ impl<DB: Backend, Fut: Future> Member<DB, Fut> {
             future,
             position,
             request: None,
+            is_doubtful: false,
             was_regrouped: false,
             earlier: None,
         };
@@ -63,7 +66,11 @@ impl<DB: Backend, Fut: Future> Member<DB, Fut> {
         call: impl FnOnce(Slot<DB>) -> Fut,
     ) -> Self {
         let mut again = Self::start(store, self.index, call).await;
-        again.earlier = self.future.as_mut().take_output();
+        again.earlier = self
+            .future
+            .as_mut()
+            .take_output()
+            .filter(|_| self.missed_turn());
         again.request = None;
         again.position.give_turn();
         again
@@ -87,6 +94,14 @@ impl<DB: Backend, Fut: Future> Member<DB, Fut> {
 
     pub(super) fn missed_turn(&self) -> bool {
         self.earlier.is_none() && self.position.calls() == Calls::MissedTurn
+    }
+
+    pub(super) fn must_restart(&self) -> bool {
+        self.missed_turn() || self.is_doubtful && self.position.calls() == Calls::None
+    }
+
+    pub(super) fn has_failed_call(&self) -> bool {
+        self.position.has_failed_call()
     }
 
     /// The message of a call that is waiting for a group.
@@ -166,12 +181,12 @@ impl<DB: Backend, Fut: Future> Member<DB, Fut> {
         self.position.give_turn();
     }
 
-    /// Ready once it can make no more calls, or has ended without its call's turn.
+    /// Ready once it can make no more calls, or has ended and must be made again.
     pub(super) fn poll_settled(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.poll_closure(cx).is_ready() {
             return Poll::Ready(());
         }
-        if self.missed_turn() {
+        if self.must_restart() {
             Poll::Pending
         } else {
             self.position.poll_released(cx)

@@ -56,6 +56,7 @@ impl<DB: Backend> Store<DB> {
                 items,
                 call,
                 started: 0,
+                doubtful_until: 0,
                 line: VecDeque::new(),
                 others,
             };
@@ -69,6 +70,9 @@ struct Batch<'a, DB: Backend, T, F, Fut: Future> {
     items: Vec<T>,
     call: F,
     started: usize,
+    /// The items before this one were started before a call failed. One of them that made no call
+    /// may have taken itself for a copy of that call's.
+    doubtful_until: usize,
     /// The members whose calls have not returned, in order.
     line: VecDeque<Member<DB, Fut>>,
     others: Others<'a, DB, Fut>,
@@ -87,7 +91,7 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
             if size == 0 {
                 return self.others.into_outputs();
             }
-            let group = group::run(self.store, &mut self.line.make_contiguous()[..size]);
+            let group = group::run(&mut self.line.make_contiguous()[..size]);
             for _ in 0..self.others.beside(group).await {
                 self.take_turn().await;
             }
@@ -129,12 +133,18 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
         let Some(mut member) = self.line.pop_front() else {
             return;
         };
+        member.is_doubtful = member.index < self.doubtful_until;
         member.give_turn().await;
         self.settle(&mut member).await;
-        if member.missed_turn() {
+        if member.must_restart() {
+            // The earlier closures may be about to forget an item that failed.
+            let _ = timeout(STALL, poll_fn(|cx| self.others.poll_leaving(cx))).await;
             let (call, item) = (&self.call, self.items[member.index].clone());
             member = member.restart(self.store, |slot| call(slot, item)).await;
             self.settle(&mut member).await;
+        }
+        if member.has_failed_call() {
+            self.doubtful_until = self.started;
         }
         self.others.leave(member);
     }

@@ -1,8 +1,9 @@
 //! What one transaction's connection is doing, as far as the client can tell.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::future::poll_fn;
 use futures_util::task::AtomicWaker;
@@ -32,20 +33,23 @@ impl Activity {
 
     /// Awaits a reply, unless the watchdog finds that none will come.
     pub(crate) async fn watch<T, E: From<Error>>(
-        &self,
+        self: &Arc<Self>,
         reply: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        let (mut reply, wait) = (pin!(reply), self.wait());
+        let (mut reply, mut wait) = (pin!(reply), self.wait());
         poll_fn(|cx| wait.poll(cx, |cx| reply.as_mut().poll(cx))).await?
     }
 
     /// The same, for a reply that comes in parts.
-    pub(crate) fn wait(&self) -> Wait<'_> {
-        Wait(self)
+    pub(crate) fn wait(self: &Arc<Self>) -> Wait<'_> {
+        Wait {
+            activity: self,
+            is_pending: false,
+        }
     }
 
     /// Whether a statement was dropped before its reply came, and so may still be running.
-    pub(super) fn is_interrupted(&self) -> bool {
+    pub(crate) fn is_interrupted(&self) -> bool {
         self.interrupted.load(SeqCst)
     }
 
@@ -66,26 +70,37 @@ impl Activity {
     }
 }
 
-pub(crate) struct Wait<'a>(&'a Activity);
+/// Bytes came, whether or not the body gets to them soon.
+impl Wake for Activity {
+    fn wake(self: Arc<Self>) {
+        self.silence.store(0, SeqCst);
+        self.waker.wake();
+    }
+}
+
+pub(crate) struct Wait<'a> {
+    activity: &'a Arc<Activity>,
+    is_pending: bool,
+}
 
 impl Wait<'_> {
     pub(crate) fn poll<T>(
-        &self,
+        &mut self,
         cx: &mut Context<'_>,
         reply: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, Error>> {
-        let activity = self.0;
+        let activity = self.activity;
         activity.waker.register(cx.waker());
         if activity.lost.load(SeqCst) {
             let message = "the connection to the database went silent, so idem gave it up; deliver the message again";
             return Poll::Ready(Err(Error::new(ErrorKind::Unavailable, message)));
         }
-        let polled = reply(cx);
+        activity.silence.fetch_max(1, SeqCst);
+        let polled = reply(&mut Context::from_waker(&Waker::from(Arc::clone(activity))));
+        self.is_pending = polled.is_pending();
         if polled.is_ready() {
             activity.interrupted.store(false, SeqCst);
             activity.silence.store(0, SeqCst);
-        } else {
-            activity.silence.fetch_max(1, SeqCst);
         }
         polled.map(Ok)
     }
@@ -93,8 +108,9 @@ impl Wait<'_> {
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        if self.0.silence.swap(0, SeqCst) > 0 {
-            self.0.interrupted.store(true, SeqCst);
+        if self.is_pending {
+            self.activity.silence.store(0, SeqCst);
+            self.activity.interrupted.store(true, SeqCst);
         }
     }
 }

@@ -82,12 +82,12 @@ impl<DB: Backend> Connection<DB> {
     }
 
     /// sqlx's connection, and what is to watch the statements sent on it.
-    pub(crate) fn raw_mut(&mut self) -> (&mut DB::Connection, &Activity) {
+    pub(crate) fn raw_mut(&mut self) -> (&mut DB::Connection, &Arc<Activity>) {
         let (raw, _, activity) = self.parts();
         (raw, activity)
     }
 
-    fn parts(&mut self) -> (&mut DB::Connection, &mut DB::State, &Activity) {
+    fn parts(&mut self) -> (&mut DB::Connection, &mut DB::State, &Arc<Activity>) {
         let raw = self.pooled.as_mut().expect("not given back");
         (raw, &mut self.state, &self.activity)
     }

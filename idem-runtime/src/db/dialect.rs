@@ -92,6 +92,7 @@ pub trait Dialect: Driver {
     type Settings: Send + Sync;
     /// What a connection keeps from one transaction to the next.
     type State: Send + Sync;
+    type Meter: Send;
 
     fn settings(connection: &mut Self::Connection) -> impl Pending<Self::Settings>;
     fn state(settings: &Self::Settings) -> Self::State;
@@ -133,6 +134,11 @@ pub trait Dialect: Driver {
     ) -> (String, Option<&'static str>) {
         (statements, None)
     }
+
+    /// Starts to count a connection's statements.
+    fn start_meter(connection: &mut Self::Connection) -> impl Pending<Self::Meter>;
+    /// Whether any has run since.
+    fn ran_statements(connection: &mut Self::Connection, meter: Self::Meter) -> impl Pending<bool>;
 
     /// Whether a prepared statement outlives its transaction.
     fn keeps_statements(_: &Self::State) -> bool {

@@ -7,6 +7,7 @@ mod connection;
 mod database;
 mod dialect;
 mod driver;
+mod hooks;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -26,6 +27,7 @@ pub(crate) use self::database::{Database, Db, Transaction};
 pub use self::dialect::Backend;
 pub(crate) use self::dialect::{GROUP_LOCK_WAIT, Kind, Purpose, milliseconds};
 pub(crate) use self::driver::{QueryParts, Row};
+pub(crate) use self::hooks::sends_statements_on_acquire;
 pub(crate) use self::retry::retry;
 pub(crate) use self::schema_name::SchemaName;
 pub(crate) use self::sql::{Reply, Sql, list};

@@ -32,6 +32,8 @@ pub struct Server {
     is_mariadb: bool,
     is_repeatable_read: bool,
     is_strict: bool,
+    /// Whether a plain `ROLLBACK` begins another transaction.
+    chains: bool,
     autocommits: bool,
     has_binlog: bool,
     /// Whether others can see a commit before the disk, or a semi-synchronous replica, has it.
@@ -61,17 +63,18 @@ impl Dialect for MySql {
     const NOW_MS: &str = "(timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(3)) DIV 1000)";
     const SURVIVES_CANCELLATION: bool = false;
     const IMPLICIT_COMMITS: &[&str] = &[
-        "ALTER", "BEGIN", "CHECK", "CREATE", "DROP", "FLUSH", "GRANT", "LOCK", "OPTIMIZE",
-        "RENAME", "REPAIR", "REVOKE", "START", "TRUNCATE", "XA",
+        "ALTER", "ANALYZE", "BEGIN", "CHECK", "CREATE", "DROP", "FLUSH", "GRANT", "LOCK",
+        "OPTIMIZE", "RENAME", "REPAIR", "REVOKE", "START", "TRUNCATE", "XA",
     ];
 
     type Settings = Server;
     type State = Session;
+    type Meter = i64;
 
     async fn settings(connection: &mut MySqlConnection) -> Result<Server> {
         // Servers know some of these by one name, and some by another.
         let show = "SHOW VARIABLES WHERE variable_name REGEXP \
-                    '^(version|(transaction|tx)_isolation|sql_mode|autocommit|log_bin|rpl_semi_sync_(master|source)_enabled)$'";
+                    '^(version|(transaction|tx)_isolation|sql_mode|completion_type|autocommit|log_bin|rpl_semi_sync_(master|source)_enabled)$'";
         let reply = Sql::new(show).run::<Self>(connection, None).await?;
         let values: HashMap<String, String> = reply
             .map(|row| Ok((row.get(0)?, row.get(1)?)))?
@@ -85,6 +88,7 @@ impl Dialect for MySql {
         Ok(Server {
             is_mariadb: has("version", "MariaDB"),
             is_repeatable_read: has("isolation", "REPEATABLE-READ"),
+            chains: !has("completion_type", "NO_CHAIN"),
             is_strict: has("sql_mode", "STRICT_"),
             autocommits: has("autocommit", "ON"),
             has_binlog: has("log_bin", "ON"),
@@ -189,8 +193,11 @@ impl Dialect for MySql {
         })
     }
 
-    async fn detach(connection: &mut MySqlConnection, _: &Session) -> Result<()> {
+    async fn detach(connection: &mut MySqlConnection, session: &Session) -> Result<()> {
         MySqlTransactionManager::start_rollback(connection);
+        if session.server.chains {
+            execute::<Self>(connection, format!("ROLLBACK {ONLY}")).await?;
+        }
         Ok(())
     }
 
@@ -209,6 +216,17 @@ impl Dialect for MySql {
             "SET @idem_wait = @@innodb_lock_wait_timeout, {limit}; {statements}; {RESTORE}"
         );
         (script, Some(RESTORE))
+    }
+
+    async fn start_meter(connection: &mut MySqlConnection) -> Result<i64> {
+        let reply = Sql::new("SHOW SESSION STATUS LIKE 'Questions'")
+            .run::<Self>(connection, None)
+            .await?;
+        Ok(reply.row()?.get::<String>(1)?.parse().unwrap_or_default())
+    }
+
+    async fn ran_statements(connection: &mut MySqlConnection, meter: i64) -> Result<bool> {
+        Ok(Self::start_meter(connection).await? != meter + 1)
     }
 
     fn joins_rows(session: &Session) -> bool {

@@ -66,6 +66,7 @@ pub(super) struct Session {
     pub(super) id: i64,
     /// Ending it now would show readers a commit that only the primary has.
     pub(super) awaits_standby: bool,
+    pub(super) awaits_client: bool,
 }
 
 pub(super) async fn find<DB: Dialect>(
@@ -73,18 +74,25 @@ pub(super) async fn find<DB: Dialect>(
     token: u32,
 ) -> Result<Option<Session>> {
     let select = if DB::KIND == Kind::MySql {
-        format!("SELECT is_used_lock('idem-{token}'), 0")
+        format!(
+            "SELECT id, 0, command = 'Sleep' FROM information_schema.processlist WHERE id = is_used_lock('idem-{token}')"
+        )
     } else {
         format!(
-            "SELECT pid, (wait_event = 'SyncRep')::integer FROM {TAGGED} AND classid = {TAG} AND objid = {token}"
+            "SELECT pid, (wait_event = 'SyncRep')::integer, (wait_event_type = 'Client')::integer \
+             FROM {TAGGED} AND classid = {TAG} AND objid = {token}"
         )
     };
     let reply = Sql::new(select).run::<DB>(connection, None).await?;
-    let Some(row) = reply.rows.first() else {
-        return Ok(None);
-    };
-    let awaits_standby = row.optional::<i64>(1)? == Some(1);
-    Ok(row.optional(0)?.map(|id| Session { id, awaits_standby }))
+    let mut found = reply.map(|row| {
+        let is = |column| row.optional::<i64>(column).map(|flag| flag == Some(1));
+        Ok(Session {
+            id: row.get(0)?,
+            awaits_standby: is(1)?,
+            awaits_client: is(2)?,
+        })
+    })?;
+    Ok(found.pop())
 }
 
 /// The sessions of any process whose client has vanished, among those that this role may end.
@@ -98,6 +106,7 @@ pub(super) async fn abandoned<DB: Dialect>(connection: &mut DB::Connection) -> R
     } else {
         format!(
             "SELECT pid FROM {TAGGED} AND classid = {TAG} AND wait_event_type = 'Client' \
+             AND pg_has_role(usesysid, 'USAGE') \
              AND state_change < statement_timestamp() - interval '{IDLE_SECS}s' \
              AND NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND classid = {VOUCHER} AND objid = tag.objid)"
         )

@@ -3,7 +3,7 @@
 
 use std::io::Write as _;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
 
 use sqlx::sqlite::{SqliteArgumentsBuffer, SqliteQueryResult, SqliteTransactionManager};
 use sqlx::{Encode, Sqlite, SqliteConnection};
@@ -38,6 +38,7 @@ impl Dialect for Sqlite {
 
     type Settings = ();
     type State = Fence;
+    type Meter = Arc<AtomicBool>;
 
     async fn settings(connection: &mut SqliteConnection) -> Result<()> {
         let mode = Sql::new("PRAGMA journal_mode")
@@ -118,6 +119,23 @@ impl Dialect for Sqlite {
             Some(level) => set_synchronous(connection, level).await,
             None => Ok(()),
         }
+    }
+
+    async fn start_meter(connection: &mut SqliteConnection) -> Result<Arc<AtomicBool>> {
+        let meter = Arc::new(AtomicBool::new(false));
+        let ran = Arc::clone(&meter);
+        connection
+            .lock_handle()
+            .await?
+            .set_progress_handler(1, move || {
+                ran.store(true, SeqCst);
+                true
+            });
+        Ok(meter)
+    }
+
+    async fn ran_statements(_: &mut SqliteConnection, meter: Arc<AtomicBool>) -> Result<bool> {
+        Ok(meter.load(SeqCst))
     }
 
     /// sqlx shows an encoded value only through `Debug`, which is slow. So a large one is not read

@@ -131,29 +131,30 @@ impl<DB: Backend> Watchdog<DB> {
     /// Returns the connection that holds the vouchers.
     async fn inspect(&self, long: &[Long], round: u32) -> Result<Option<DB::Connection>> {
         let mut connection = self.connect().await?;
+        let mut alive = Vec::new();
+        for Long { activity, silence } in long {
+            if *silence > 0 {
+                match sessions::find::<DB>(&mut connection, activity.token).await? {
+                    // Each side awaits the other.
+                    Some(session) if session.awaits_client => continue,
+                    None if *silence >= UNKNOWN_FOR => activity.give_up(),
+                    _ => {}
+                }
+            }
+            alive.push(activity.token);
+        }
+        if !alive.is_empty() {
+            sessions::vouch::<DB>(&mut connection, &alive, round).await?;
+        }
         for session in sessions::abandoned::<DB>(&mut connection).await? {
             // It may have ended meanwhile, or be another role's.
             if sessions::end::<DB>(&mut connection, session).await.is_ok() {
                 tracing::warn!(session, "ended a transaction whose client had vanished");
             }
         }
-        // One that awaits a reply needs no voucher: the server is busy with it, or never got the request.
-        let mut alive = Vec::new();
-        for Long { activity, silence } in long {
-            if *silence == 0 {
-                alive.push(activity.token);
-            } else if *silence >= UNKNOWN_FOR
-                && sessions::find::<DB>(&mut connection, activity.token)
-                    .await?
-                    .is_none()
-            {
-                activity.give_up();
-            }
-        }
         if alive.is_empty() {
             return Ok(connection.close().await.map(|()| None)?);
         }
-        sessions::vouch::<DB>(&mut connection, &alive, round).await?;
         Ok(Some(connection))
     }
 

@@ -34,6 +34,8 @@ fn mysql(error: &dyn DatabaseError) -> Option<ErrorKind> {
     {
         // A row changed since the snapshot, lock wait timeout, deadlock.
         1020 | 1205 | 1213 => Some(ErrorKind::Busy),
+        // A statement that would end an XA transaction.
+        1399 if error.message().contains("ACTIVE") => Some(ErrorKind::Misuse),
         // No such savepoint; the XA transaction is unknown, in the wrong state or rolled back.
         1305 | 1397 | 1399 | 1402 | 1613 | 1614 => Some(ErrorKind::TransactionLost),
         // A full disk, too many connections, shutdown, a read-only server, a killed connection.

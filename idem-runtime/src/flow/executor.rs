@@ -8,8 +8,8 @@ use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use sqlx::{Acquire, Describe, Either, Execute, Executor, SqlStr, Transaction};
 
 use super::Tx;
-use super::statement::ending_keyword;
-use crate::db::QueryParts;
+use super::statement::{all_begin_with, any_begins_with, commits, ending_keyword};
+use crate::db::{Kind, QueryParts};
 use crate::{Backend, Error, ErrorKind, Result};
 
 impl<DB: Backend> Tx<DB> {
@@ -31,6 +31,16 @@ impl<DB: Backend> Tx<DB> {
                 .clone());
         }
         self.check_shareable(sql.as_str())?;
+        self.check_routines(sql.as_str())?;
+        if DB::KIND == Kind::Postgres
+            && any_begins_with(
+                sql.as_str(),
+                DB::KIND,
+                &["RELEASE", "ROLLBACK", "SAVEPOINT"],
+            )
+        {
+            self.twins.note_own_savepoint();
+        }
         self.has_sent = true;
         self.twins.note_statement(false);
         Ok(QueryParts {
@@ -38,6 +48,36 @@ impl<DB: Backend> Tx<DB> {
             arguments,
             persistent,
         })
+    }
+
+    /// Where the fence cannot refuse a commit, refuses what could hide one.
+    fn check_routines(&mut self, sql: &str) -> Result<()> {
+        const PLAIN: &[&str] = &["DELETE", "INSERT", "REPLACE", "SELECT", "UPDATE", "WITH"];
+        if self.work.transaction.refuses_commits() || all_begin_with(sql, DB::KIND, PLAIN) {
+            return Ok(());
+        }
+        if self.group.is_some() {
+            return Err(
+                self.stop_sharing("it runs a statement that idem cannot keep from committing")
+            );
+        }
+        if self
+            .objects
+            .as_ref()
+            .is_none_or(|objects| !commits(sql, DB::IMPLICIT_COMMITS, &objects.committing))
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "`{}` ran a procedure or a statement that can commit, or whose code this user may not read. On MariaDB \
+             with a binlog nothing could keep that from parting the claim from the effects. Take COMMIT, DDL and \
+             EXECUTE out of it; if it has none, send it on `&mut **tx`",
+            self.ambient.handler()
+        );
+        Err(self
+            .spoiled
+            .insert(Error::new(ErrorKind::Misuse, message))
+            .clone())
     }
 
     fn must_flush(&mut self) -> bool {
@@ -92,7 +132,7 @@ impl<'c, DB: Backend> Executor<'c> for &'c mut Tx<DB> {
             ..
         } = self;
         let (connection, activity) = work.transaction.raw_mut();
-        let (mut parts, wait, mut failed) = (
+        let (mut parts, mut wait, mut failed) = (
             DB::executor(connection).fetch_many(query),
             activity.wait(),
             false,

@@ -1,25 +1,26 @@
 //! The calls that share a transaction, and what passes between each of them and their batch.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_channel::oneshot;
 
-use super::statement::{reaches_neighbours, reaching_names};
+use super::objects::objects;
+use super::statement::reaches_neighbours;
 use super::{Verdict, Work, guard};
+use crate::db::sends_statements_on_acquire;
 use crate::identity::Guard;
-use crate::store::{Message, Names};
-use crate::tables::catalog;
-use crate::{Backend, Result, Store};
+use crate::store::{Message, Objects};
+use crate::{Backend, Error, ErrorKind, Result, Store};
 
 /// How long a group's guard waits before its calls go on alone, each with a wait of its own.
 const GUARD_WAIT: Duration = Duration::from_secs(1);
-/// How long the database's catalog is taken to stay as it was.
-const CATALOG_LIFE: Duration = Duration::from_secs(10);
+/// How long a pool is taken to have a hook, or none. One may act for some callers only.
+const HOOK_LIFE: Duration = Duration::from_mins(1);
 
 pub(crate) struct Group {
     messages: Vec<Arc<Message>>,
-    unshareable: Names,
+    objects: Arc<Objects>,
 }
 
 /// A group whose guards have run.
@@ -30,26 +31,30 @@ pub(crate) struct Begun<DB: Backend> {
 }
 
 impl Group {
-    pub(crate) async fn begin<DB: Backend>(
+    /// To be called inside the first of its calls, where a hook of the pool finds that call's context.
+    pub(super) async fn begin<DB: Backend>(
         store: &Store<DB>,
         messages: Vec<Arc<Message>>,
     ) -> Result<Begun<DB>> {
+        // A scope, or reuse, says that calls may have one connection whatever the hook reads.
+        let needs_own_hook = messages[0].scope.names().is_empty() && !store.reuses_connections;
+        let has_hook = async { Ok(Box::pin(sends_statements_on_acquire(store.pool())).await) };
+        if needs_own_hook && store.learned.has_hook.get(HOOK_LIFE, has_hook).await? {
+            let why = "the pool has a `before_acquire` hook, which may depend on the item";
+            tracing::debug!(
+                handler = messages[0].handler.name,
+                why,
+                "runs alone in batches"
+            );
+            for message in &messages {
+                message.state.group_size.cannot_share();
+            }
+            return Err(Error::new(ErrorKind::Busy, why));
+        }
         let (mut work, verdicts) =
             guard::begin(store, &messages, store.guard_wait.min(GUARD_WAIT)).await?;
-        let known = store.unshareable.lock().clone();
-        let unshareable = match known {
-            Some((read_at, names)) if read_at.elapsed() < CATALOG_LIFE => names,
-            _ => {
-                let objects = catalog::objects(&mut work.transaction).await?;
-                let names = Arc::new(reaching_names(objects, DB::KIND));
-                *store.unshareable.lock() = Some((Instant::now(), Arc::clone(&names)));
-                names
-            }
-        };
-        let group = Arc::new(Self {
-            messages,
-            unshareable,
-        });
+        let objects = objects(store, &mut work.transaction).await?;
+        let group = Arc::new(Self { messages, objects });
         Ok(Begun {
             group,
             work,
@@ -74,7 +79,7 @@ impl Group {
     }
 
     pub(super) fn cannot_share<DB: Backend>(&self, sql: &str) -> bool {
-        reaches_neighbours(sql, DB::KIND, &self.unshareable)
+        reaches_neighbours(sql, DB::KIND, &self.objects.unshareable)
     }
 }
 

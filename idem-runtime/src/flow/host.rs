@@ -2,19 +2,25 @@
 
 use std::slice;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_channel::oneshot;
+use tokio::time::timeout;
 
 use super::group::Group;
+use super::objects::objects;
 use super::record::{self, Recorder};
 use super::savepoint::Savepoint;
 use super::slot::{Answered, Ticket};
 use super::{Ambient, Answer, Fate, Handback, Loan, Tx, Verdict, guard};
-use crate::db::in_background;
+use crate::db::{Kind, in_background};
 use crate::identity::Guard;
 use crate::store::{Message, Place};
-use crate::tables::claims;
+use crate::tables::{claims, locks, versions};
 use crate::{Backend, Error, ErrorKind, Result, Store};
+
+/// How long a failed call asks why. The question queues behind any statement that the body gave up on.
+const DIAGNOSIS: Duration = Duration::from_millis(250);
 
 pub(super) enum Host<'a, DB: Backend> {
     Alone(Tx<DB>, Recorder<DB>, Place),
@@ -69,12 +75,15 @@ impl<'a, DB: Backend> Host<'a, DB> {
         }
         let begun = guard::begin(store, slice::from_ref(message), wait).await;
         let (work, mut verdicts) = begun.map_err(|error| explain_wait(error, message))?;
-        let tx = Tx::new(
+        let mut tx = Tx::new(
             work,
             store,
             Ambient::outermost(store.pool_id(), &recorder.attempt),
             None,
         );
+        if !tx.work.transaction.refuses_commits() {
+            tx.objects = Some(objects(store, &mut tx.work.transaction).await?);
+        }
         Ok((verdicts.remove(0), Some(Self::Alone(tx, recorder, place))))
     }
 
@@ -146,6 +155,12 @@ impl<'a, DB: Backend> Host<'a, DB> {
                 .inspect_err(|error| guard::note_failure(store, error))?
                 .remove(0);
             if verdict.runs() {
+                if DB::KIND == Kind::MySql && matches!(message.guard, Guard::None) {
+                    let digest = message.digest;
+                    work.queue(move |connection| {
+                        Box::pin(locks::check_snapshot(connection, digest))
+                    });
+                }
                 record::record_nested(store, ambient.attempt(), message, &mut work.transaction)
                     .await?;
             }
@@ -219,7 +234,8 @@ impl<'a, DB: Backend> Host<'a, DB> {
             }
             // Its error may be the database's refusal of a write after its own ROLLBACK, which looks like an outage.
             Self::Alone(mut tx, ..) if body == BodyEnd::Failed => {
-                let ended = tx.work.transaction.check_alive().await.err();
+                let checked = timeout(DIAGNOSIS, tx.work.transaction.check_alive()).await;
+                let ended = checked.ok().and_then(Result::err);
                 tx.abort();
                 ended
                     .filter(|error| error.kind() == ErrorKind::Misuse)
@@ -265,10 +281,43 @@ async fn commit_alone<DB: Backend>(
     tx.check_intact(1).await?;
     recorder.queue_removal(&mut tx.work);
     tx.work.transaction.unseen = false;
-    tx.work.commit().await?;
+    let (is_fenced, store) = (tx.work.transaction.refuses_commits(), tx.store);
+    match tx.work.commit().await {
+        Err(error) if !is_fenced && error.kind() == ErrorKind::TransactionLost => {
+            return Err(explain_early_commit(&store, &recorder.attempt.message, error).await);
+        }
+        committed => committed?,
+    }
     place.succeed();
     recorder.resolve().await;
     Ok(())
+}
+
+/// A retry would be a duplicate, and so hide that the body's work was cut in two.
+async fn explain_early_commit<DB: Backend>(
+    store: &Store<DB>,
+    message: &Message,
+    error: Error,
+) -> Error {
+    let is_stored = match &message.guard {
+        Guard::Claim(claim) => claims::claimed_at(&store.db, claim.digest)
+            .await
+            .is_ok_and(|at| at.is_some()),
+        Guard::Advance(advance) => {
+            let held = versions::get(&store.db, advance.entity).await;
+            held.is_ok_and(|held| held == Some((advance.version.clone(), advance.claim)))
+        }
+        Guard::None => false,
+    };
+    if !is_stored {
+        return error;
+    }
+    let (name, identity) = (message.handler.name, &**message);
+    let message = format!(
+        "`{name}` ran a COMMIT or DDL on the bare connection. That committed {identity} with the writes before it, \
+         and none after it, so a redelivery is a duplicate. Finish its work by hand, and take that statement out"
+    );
+    error.explained(ErrorKind::Misuse, message)
 }
 
 /// `None` if the group rolled back, and the call is to run alone.

@@ -12,6 +12,7 @@ mod guard;
 mod host;
 mod late;
 mod lexer;
+mod objects;
 mod outcome;
 mod protocol;
 mod record;

@@ -167,10 +167,13 @@ impl<'a, DB: Backend> Run<'a, DB> {
         Box::pin(async move {
             let ended = match outcome {
                 Outcome::Applied(host) => host.end(body).await,
-                skipped => return Next::Return(Ok(skipped.map(drop))),
+                skipped => {
+                    again.inspect(|call| call.origin.note_success());
+                    return Next::Return(Ok(skipped.map(drop)));
+                }
             };
-            let result = match (ended, again) {
-                (Ended::Done, _) => Ok(Outcome::Applied(())),
+            let (result, call) = match (ended, again) {
+                (Ended::Done, call) => (Ok(Outcome::Applied(())), call),
                 (Ended::WithGroup(ticket, answered), Some(again)) => {
                     drop(observation);
                     return again.run(Some((ticket, answered))).await;
@@ -182,9 +185,13 @@ impl<'a, DB: Backend> Run<'a, DB> {
                 (Ended::WithGroup(..), None) => {
                     unreachable!("only an outermost call joins a group")
                 }
-                (Ended::Failed(error) | Ended::Unrecorded(error), _) => Err(error),
+                (Ended::Failed(error) | Ended::Unrecorded(error), call) => (Err(error), call),
             };
-            observation.finished(result.is_ok() && body == BodyEnd::Succeeded);
+            let succeeded = result.is_ok() && body == BodyEnd::Succeeded;
+            observation.finished(succeeded);
+            if let Some(call) = call.filter(|_| succeeded) {
+                call.origin.note_success();
+            }
             Next::Return(result)
         })
     }

@@ -46,6 +46,14 @@ impl<DB: Backend> Origin<'_, DB> {
             Self::SharedSlot(slot) => &slot.store,
         }
     }
+
+    pub(super) fn note_success(&self) {
+        match self {
+            Self::Store(_) => {}
+            Self::Slot(slot) => slot.note_success(),
+            Self::SharedSlot(slot) => slot.note_success(),
+        }
+    }
 }
 
 macro_rules! run_on {

@@ -50,6 +50,7 @@ impl<DB: Backend> Slot<DB> {
                 first_poll: Some(thread::current().id()),
                 request: None,
                 calls: Calls::None,
+                unsettled: 0,
                 is_released: false,
             }),
             turn: Semaphore::new(0),
@@ -58,6 +59,12 @@ impl<DB: Backend> Slot<DB> {
         let mut slot = store.slot();
         slot.position = Some(Arc::clone(&position));
         (slot, position)
+    }
+
+    pub(super) fn note_success(&self) {
+        if let Some(position) = &self.position {
+            position.state.lock().unsettled -= 1;
+        }
     }
 
     /// Puts a call in line. It can join a group only if the closure has awaited nothing and has
@@ -71,6 +78,7 @@ impl<DB: Backend> Slot<DB> {
         let is_in_time =
             state.calls == Calls::None && state.first_poll == Some(thread::current().id());
         state.calls = state.calls.max(Calls::Made);
+        state.unsettled += 1;
         let answered = groupable.filter(|_| is_in_time).map(|message| {
             let (answer, answered) = oneshot::channel();
             state.request = Some(Request {
@@ -115,6 +123,8 @@ struct State<DB: Backend> {
     first_poll: Option<ThreadId>,
     request: Option<Request<DB>>,
     calls: Calls,
+    /// How many of them have not returned `Ok`.
+    unsettled: u32,
     is_released: bool,
 }
 
@@ -140,6 +150,10 @@ impl<DB: Backend> Position<DB> {
 
     pub(crate) fn calls(&self) -> Calls {
         self.state.lock().calls
+    }
+
+    pub(crate) fn has_failed_call(&self) -> bool {
+        self.state.lock().unsettled > 0
     }
 
     /// Ready once the slot is gone, and so can make no more calls.

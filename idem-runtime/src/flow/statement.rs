@@ -51,7 +51,8 @@ pub(super) fn reaches_neighbours(sql: &str, kind: Kind, names: &HashSet<String>)
     /// Equal notifications in one transaction are sent as one.
     const FUNCTIONS: &[&str] = &["set_config", "pg_notify"];
     const BEFORE_COMMANDS: &[&str] = &["ATOMIC", "BEGIN", "DO", "ELSE", "LOOP", "THEN"];
-    const BEFORE_CODE: &[&str] = &["DO", "EXECUTE", "FORMAT", "IMMEDIATE"];
+    const RUNS_TEXT: &[&str] = &["DO", "EXECUTE", "PREPARE"];
+    let (mut runs_text, mut text_reaches) = (false, false);
     let (mut last, mut tokens) = (Token::Symbol(';'), tokens(sql, kind).peekable());
     while let Some(token) = tokens.next() {
         let begins_statement = last == Token::Symbol(';') || last.among(BEFORE_COMMANDS).is_some();
@@ -63,11 +64,14 @@ pub(super) fn reaches_neighbours(sql: &str, kind: Kind, names: &HashSet<String>)
                 .is_none_or(|next| next.among(&["NEW"]).is_none());
         let reaches = match token {
             Token::Word(_) if is_command || token.among(FUNCTIONS).is_some() => true,
+            Token::QuotedName(name) if FUNCTIONS.contains(&name) => true,
             Token::Word(name) | Token::QuotedName(name) => {
                 !names.is_empty() && names.contains(&name.to_lowercase())
             }
+            // It may be put together and run, here or further on.
             Token::Text(code) => {
-                last.among(BEFORE_CODE).is_some() && reaches_neighbours(code, kind, names)
+                text_reaches |= reaches_neighbours(code, kind, names);
+                false
             }
             Token::Block(code) => reaches_neighbours(code, kind, names),
             Token::Symbol('@') => {
@@ -75,27 +79,82 @@ pub(super) fn reaches_neighbours(sql: &str, kind: Kind, names: &HashSet<String>)
             }
             Token::Symbol(_) => false,
         };
-        if reaches {
+        runs_text |= token.among(RUNS_TEXT).is_some()
+            && last.among(&["CONFLICT"]).is_none()
+            && last != Token::Symbol(')');
+        if reaches || runs_text && text_reaches {
             return true;
         }
-        if token != Token::Symbol('(') {
-            last = token;
-        }
+        last = token;
     }
     false
 }
 
-/// The names of the objects that reach neighbours, by themselves or through others.
-pub(super) fn reaching_names(mut objects: Vec<Object>, kind: Kind) -> HashSet<String> {
-    let mut names = HashSet::new();
+/// Whether the routine `code`, or one of those in `names` that it calls, can commit.
+pub(super) fn commits(
+    code: &str,
+    implicit_commits: &[&'static str],
+    names: &HashSet<String>,
+) -> bool {
+    const EXPLICIT: &[&str] = &["COMMIT", "EXECUTE"];
+    const BEFORE_COMMANDS: &[&str] = &[
+        "BEGIN",
+        "DO",
+        "ELSE",
+        "LOOP",
+        "REPEAT",
+        "THEN",
+        "SQLEXCEPTION",
+    ];
+    let words: Vec<_> = [Token::Symbol(';')]
+        .into_iter()
+        .chain(tokens(code, Kind::MySql))
+        .chain([Token::Symbol(';')])
+        .collect();
+    words.windows(3).any(|words| {
+        let begins_statement = words[0] == Token::Symbol(';') || words[0].among(BEFORE_COMMANDS).is_some();
+        // In a routine, BEGIN opens a block.
+        let is_implicit = words[1].among(implicit_commits).is_some_and(|word| word != "BEGIN") && words[2].among(&["TEMPORARY"]).is_none();
+        let calls = matches!(words[1], Token::Word(name) | Token::QuotedName(name) if names.contains(&name.to_lowercase()));
+        calls || words[1].among(EXPLICIT).is_some() || begins_statement && is_implicit
+    })
+}
+
+/// Whether every statement in `sql` begins with one of `words`.
+pub(super) fn all_begin_with(sql: &str, kind: Kind, words: &[&'static str]) -> bool {
+    first_words(sql, kind).all(|first| first.among(words).is_some())
+}
+
+/// Whether some statement in `sql` begins with one of `words`.
+pub(super) fn any_begins_with(sql: &str, kind: Kind, words: &[&'static str]) -> bool {
+    first_words(sql, kind).any(|first| first.among(words).is_some())
+}
+
+fn first_words(sql: &str, kind: Kind) -> impl Iterator<Item = Token<'_>> {
+    let mut is_first = true;
+    let firsts = tokens(sql, kind).filter(move |token| match token {
+        Token::Symbol(';') => {
+            is_first = true;
+            false
+        }
+        Token::Symbol(_) => false,
+        _ => std::mem::take(&mut is_first),
+    });
+    firsts.take(if sql.contains(';') { usize::MAX } else { 1 })
+}
+
+/// The names of the objects whose code `does` something, by itself or through those named so far.
+pub(super) fn names_of(
+    objects: &[Object],
+    does: impl Fn(&str, &HashSet<String>) -> bool,
+) -> HashSet<String> {
+    let (mut names, mut others) = (HashSet::new(), Vec::from_iter(objects));
     loop {
-        let reaches = |object: &mut Object| {
-            object
-                .code
-                .as_ref()
-                .is_none_or(|code| reaches_neighbours(code, kind, &names))
-        };
-        let found: Vec<_> = objects.extract_if(.., reaches).collect();
+        let found: Vec<_> = others
+            .extract_if(.., |object| {
+                object.code.as_ref().is_none_or(|code| does(code, &names))
+            })
+            .collect();
         if found.is_empty() {
             return names;
         }
@@ -149,15 +208,21 @@ mod tests {
             name: name.to_owned(),
             code: Some(code.to_owned()),
         };
-        let objects = vec![
+        let objects = [
             object("audited", "public.enter"),
             object(
                 "enter",
                 "BEGIN EXECUTE format('SET LOCAL ROLE %I', $1); END",
             ),
+            object(
+                "later",
+                "DECLARE q text := 'SET LOCAL a.b = 1'; BEGIN EXECUTE q; END",
+            ),
             object("touch", "BEGIN UPDATE t SET n = 1; SET NEW.n = 1; END"),
         ];
-        let names = reaching_names(objects, Postgres);
+        let names = names_of(&objects, |code, names| {
+            reaches_neighbours(code, Postgres, names)
+        });
         for (kind, sql, reaches) in [
             (Postgres, "/* Tenant. */ set local app.tenant = 'a'", true),
             (
@@ -171,6 +236,13 @@ mod tests {
                 true,
             ),
             (Postgres, "INSERT INTO \"Audited\" VALUES (1)", true),
+            (Postgres, "SELECT later()", true),
+            (Postgres, "SELECT \"set_config\"('a.b', 'c', true)", true),
+            (
+                Postgres,
+                "INSERT INTO t VALUES ('reset') ON CONFLICT DO NOTHING",
+                false,
+            ),
             (Postgres, "SELECT touch(), 'set', 'enter'", false),
             (
                 Postgres,

@@ -7,8 +7,7 @@
 use crate::Backend;
 use crate::db::{Connection, Kind};
 
-/// Past this many, a new twin replaces the last, so that savepoints do not pile up. Replacing also
-/// releases any savepoint that the body made by hand meanwhile, which is why it is not the rule.
+/// How many may pile up. Each is a subtransaction on the server.
 const MOST: u8 = 16;
 
 #[derive(Clone, Copy, Default)]
@@ -17,6 +16,8 @@ pub(super) struct Twins {
     /// Whether there are writes to protect, and the connection is ready for a statement.
     is_due: bool,
     made: u8,
+    /// Whether the body cannot have released the last, or made a savepoint of its own after it.
+    owns_last: bool,
 }
 
 impl Twins {
@@ -30,12 +31,20 @@ impl Twins {
         self.is_due = self.lingers && succeeded;
     }
 
-    /// The body is about to get the connection, on which it can open a savepoint.
-    pub(super) fn protect<DB: Backend>(&mut self, connection: &mut Connection<DB>) {
-        if DB::KIND == Kind::Postgres && self.is_due {
+    /// The body makes or ends savepoints by hand.
+    pub(super) fn note_own_savepoint(&mut self) {
+        self.owns_last = false;
+    }
+
+    /// The body is about to get the connection: inside a new savepoint, or `bare`, to do as it likes.
+    pub(super) fn protect<DB: Backend>(&mut self, connection: &mut Connection<DB>, bare: bool) {
+        let is_made =
+            DB::KIND == Kind::Postgres && self.is_due && (self.made < MOST || self.owns_last);
+        if is_made {
             connection.start_twin_savepoint(self.made == MOST);
             self.made = MOST.min(self.made + 1);
         }
+        self.owns_last = (self.owns_last || is_made) && !bare;
         self.may_linger();
     }
 }

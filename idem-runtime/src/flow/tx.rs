@@ -8,6 +8,7 @@ use sqlx::{Connection, Transaction};
 
 use super::twins::Twins;
 use super::{Ambient, Buffer, Group, Work};
+use crate::store::Objects;
 use crate::{Backend, Error, ErrorKind, Result, Store};
 
 /// A handler's transaction, which idem commits when the body returns `Ok`.
@@ -31,6 +32,8 @@ pub struct Tx<DB: Backend> {
     pub(super) has_sent: bool,
     /// How much of the buffer is that of earlier bodies in the group.
     pub(super) inherited: usize,
+    /// Read for a lone call, where the fence cannot refuse a commit.
+    pub(super) objects: Option<Arc<Objects>>,
     pub(super) twins: Twins,
 }
 
@@ -54,6 +57,7 @@ impl<DB: Backend> Tx<DB> {
             group,
             spoiled: None,
             in_doubt: false,
+            objects: None,
             twins: Twins::default(),
         }
     }
@@ -70,7 +74,32 @@ impl<DB: Backend> Tx<DB> {
         self.write_buffer().await?;
         self.twins.note_statement(true);
         let activity = Arc::clone(self.work.transaction.activity());
-        activity.watch(Connection::begin(&mut **self)).await
+        activity
+            .watch(Connection::begin(self.hand_out(false)))
+            .await
+    }
+
+    /// The connection, on which idem sees nothing. It is `bare` unless a savepoint is opened at once.
+    fn hand_out(&mut self, bare: bool) -> &mut DB::Connection {
+        if self.group.is_some() {
+            self.stop_sharing("it uses the bare connection, where idem cannot see what it sets");
+            // A COMMIT there would keep the claims of bodies that have not run.
+            while !self.work.transaction.refuses_commits() && self.work.transaction.depth() > 0 {
+                self.work.transaction.start_rollback();
+            }
+        } else if self.work.buffered() > 0 {
+            let message = format!(
+                "`{}` took the bare connection with rows staged, so its statements would miss them; call \
+                 `tx.flush().await?` first, or use `&mut *tx`",
+                self.ambient.handler()
+            );
+            self.spoiled
+                .get_or_insert(Error::new(ErrorKind::Misuse, message));
+        }
+        (self.in_doubt, self.has_sent) = (true, true);
+        self.work.transaction.unseen = true;
+        self.twins.protect(&mut self.work.transaction, bare);
+        self.work.transaction.raw_mut().0
     }
 
     /// Writes the rows that are staged in this transaction. Any statement on `tx` does
@@ -180,25 +209,7 @@ impl<DB: Backend> Deref for Tx<DB> {
 
 impl<DB: Backend> DerefMut for Tx<DB> {
     fn deref_mut(&mut self) -> &mut DB::Connection {
-        if self.group.is_some() {
-            self.stop_sharing("it uses the bare connection, where idem cannot see what it sets");
-            // A COMMIT there would keep the claims of bodies that have not run.
-            while !self.work.transaction.refuses_commits() && self.work.transaction.depth() > 0 {
-                self.work.transaction.start_rollback();
-            }
-        } else if self.work.buffered() > 0 {
-            let message = format!(
-                "`{}` took the bare connection with rows staged, so its statements would miss them; call \
-                 `tx.flush().await?` first, or use `&mut *tx`",
-                self.ambient.handler()
-            );
-            self.spoiled
-                .get_or_insert(Error::new(ErrorKind::Misuse, message));
-        }
-        (self.in_doubt, self.has_sent) = (true, true);
-        self.work.transaction.unseen = true;
-        self.twins.protect(&mut self.work.transaction);
-        self.work.transaction.raw_mut().0
+        self.hand_out(true)
     }
 }
 

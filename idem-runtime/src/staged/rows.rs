@@ -14,11 +14,15 @@ use crate::flow::Buffer;
 use crate::{Backend, Result, Tx};
 
 /// Queues one row.
+///
+/// # Panics
+///
+/// If another feature has the transaction's buffer.
 pub fn stage<DB: Backend>(tx: &mut Tx<DB>, statement: &'static Statement, values: impl Values<DB>) {
     let is_group = tx.group.is_some();
     let new = || -> Box<dyn Buffer<DB>> {
         Box::new(Rows {
-            rows: Vec::new(),
+            queued: Vec::new(),
             size: 0,
             is_group,
             shareable: Vec::new(),
@@ -30,7 +34,7 @@ pub fn stage<DB: Backend>(tx: &mut Tx<DB>, statement: &'static Statement, values
         .expect("only staged rows are buffered");
     let size = values.size();
     rows.size += size;
-    rows.rows.push(Row {
+    rows.queued.push(Row {
         statement,
         values: Box::new(values),
         size,
@@ -48,7 +52,7 @@ pub fn stage<DB: Backend>(tx: &mut Tx<DB>, statement: &'static Statement, values
 }
 
 struct Rows<DB: Backend> {
-    rows: Vec<Row<DB>>,
+    queued: Vec<Row<DB>>,
     size: usize,
     is_group: bool,
     /// The statements that have been checked for that.
@@ -57,11 +61,11 @@ struct Rows<DB: Backend> {
 
 impl<DB: Backend> Buffer<DB> for Rows<DB> {
     fn len(&self) -> usize {
-        self.rows.len()
+        self.queued.len()
     }
 
     fn truncate(&mut self, len: usize) {
-        self.size -= self.rows.drain(len..).map(|row| row.size).sum::<usize>();
+        self.size -= self.queued.drain(len..).map(|row| row.size).sum::<usize>();
     }
 
     fn is_full(&self) -> bool {
@@ -74,7 +78,7 @@ impl<DB: Backend> Buffer<DB> for Rows<DB> {
             joins: connection.joins_rows(),
             may_fail: self.is_group,
         };
-        let runs = plan::runs(mem::take(&mut self.rows), licence);
+        let runs = plan::runs(mem::take(&mut self.queued), licence);
         Box::pin(async move {
             for run in runs {
                 let query = query(run, connection.keeps_statements())?;

@@ -1,21 +1,19 @@
 //! The handle that applications hold.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use sqlx::Pool;
 
 use super::copies::Copies;
+use super::learned::Learned;
 use super::state::HandlerState;
 use super::{Message, Observer};
 use crate::db::{Db, Purpose, Transaction};
 use crate::identity::{Call, Scope};
 use crate::{Backend, Error, ErrorKind, Result};
-
-pub(crate) type Names = Arc<HashSet<String>>;
 
 /// idem's tables in the application's database, reached through the application's pool.
 ///
@@ -24,11 +22,10 @@ pub struct Store<DB: Backend> {
     pub(crate) db: Db<DB>,
     handlers: Arc<HashMap<&'static str, Arc<HandlerState>>>,
     pub(crate) copies: Arc<Copies>,
-    /// The names of the database's objects that a group must not use, and when they were read.
-    pub(crate) unshareable: Arc<Mutex<Option<(Instant, Names)>>>,
+    pub(crate) learned: Arc<Learned>,
     pub(crate) scope: Arc<Scope>,
     pub(crate) guard_wait: Duration,
-    reuses_connections: bool,
+    pub(crate) reuses_connections: bool,
     pub(crate) observer: Option<Arc<dyn Observer>>,
 }
 
@@ -38,7 +35,7 @@ impl<DB: Backend> Store<DB> {
             db,
             handlers: Arc::new(handlers),
             copies: Arc::default(),
-            unshareable: Arc::default(),
+            learned: Arc::default(),
             scope: Arc::default(),
             guard_wait: Duration::from_secs(5),
             reuses_connections: false,
@@ -123,7 +120,7 @@ impl<DB: Backend> Clone for Store<DB> {
             db: Arc::clone(&self.db),
             handlers: Arc::clone(&self.handlers),
             copies: Arc::clone(&self.copies),
-            unshareable: Arc::clone(&self.unshareable),
+            learned: Arc::clone(&self.learned),
             scope: Arc::clone(&self.scope),
             observer: self.observer.clone(),
             ..*self

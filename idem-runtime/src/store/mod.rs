@@ -3,6 +3,7 @@
 mod copies;
 mod group_size;
 mod handle;
+mod learned;
 mod observer;
 mod open;
 mod registry;
@@ -11,8 +12,8 @@ mod state;
 
 pub(crate) use self::copies::Place;
 pub(crate) use self::group_size::GroupSize;
-pub(crate) use self::handle::Names;
 pub use self::handle::Store;
+pub(crate) use self::learned::Objects;
 pub(crate) use self::observer::Observer;
 pub use self::open::StoreOptions;
 pub(crate) use self::state::Message;
