@@ -22,6 +22,9 @@ mod testing {}
 #[doc = include_str!("../docs/batches.md")]
 mod batches {}
 
+#[doc = include_str!("../docs/staging.md")]
+mod staging {}
+
 #[doc = include_str!("../docs/deploys.md")]
 mod deploys {}
 

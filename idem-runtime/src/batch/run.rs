@@ -26,8 +26,8 @@ impl<DB: Backend> Store<DB> {
     /// # }
     /// ```
     ///
-    /// If anything in a group fails, the group rolls back, and each body that had run runs again,
-    /// alone, inside the same call. So no call fails for another's fault, and `call` does not notice.
+    /// If anything in a group fails, the group rolls back, and each body that had run runs again
+    /// inside the same call. So no call fails for another's fault, and `call` does not notice.
     ///
     /// A call joins a group if `call` passes the slot by value, before it awaits anything else, to
     /// a handler whose arguments are shared references or `Clone`. Other calls run alone in their
