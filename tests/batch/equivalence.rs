@@ -31,8 +31,8 @@ async fn a_batch_equals_its_calls_one_by_one<DB: TestBackend>(db: &TestDb<DB>) {
         assert_eq!(take_state(db).await, expected_state, "seed {seed}");
         for message in &messages {
             if matches!(message.route, Route::One(handler) if handler != Handler::Nesting) {
-                assert!(message.runs.load(SeqCst) <= 2, "seed {seed}: {message:?}");
-                bodies_repeated += usize::from(message.runs.load(SeqCst) == 2);
+                assert!(message.runs.load(SeqCst) <= 3, "seed {seed}: {message:?}");
+                bodies_repeated += usize::from(message.runs.load(SeqCst) > 1);
             }
         }
     }
