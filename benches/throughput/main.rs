@@ -72,7 +72,7 @@ fn scenarios() -> Vec<Scenario> {
         Scenario { traffic: Traffic::Replay, ..with_peer("All duplicates") },
         Scenario { traffic: Traffic::Versioned, ..usual("Versioned, entities repeated") },
         Scenario { traffic: Traffic::OnePercentFail, ..usual("1% of bodies fail") },
-        Scenario { traffic: Traffic::HotRows, ..unstaged("100 hot rows") },
+        Scenario { traffic: Traffic::HotRows, ..usual("100 hot rows") },
         Scenario { traffic: Traffic::OnBareConnection, ..unstaged("Bodies on the bare connection") },
         Scenario { traffic: Traffic::TwoTables, ..usual("Two tables a message") },
         Scenario { traffic: Traffic::VersionedUpserts, ..usual("Versioned upserts, entities repeated") },

@@ -46,11 +46,11 @@ macro_rules! inserts {
                 $write!($context, "INSERT INTO ledger (amount, account) VALUES ($1, $2)", amount, account);
                 $write!($context, "INSERT INTO journal (amount, account) VALUES ($1, $2)", amount, account);
             }
-            Traffic::VersionedUpserts => $write!(
+            Traffic::VersionedUpserts | Traffic::HotRows => $write!(
                 $context,
                 "INSERT INTO accounts (id, amount) VALUES ($1, $2) \
                  ON CONFLICT (id) DO UPDATE SET amount = accounts.amount + excluded.amount",
-                account,
+                $message.hot_row.unwrap_or(account),
                 amount
             ),
             Traffic::WideRows => $write!(

@@ -55,21 +55,19 @@ pub fn expand(input: TokenStream) -> Result<TokenStream> {
         quote_spanned!(generated_at(value.span())=> (::idem_runtime::__private::owned(#value), #rest))
     });
     Ok(quote_spanned! {Span::mixed_site()=>{
+        static __STAGED: ::idem_runtime::__private::Statement = ::idem_runtime::__private::Statement {
+            text: #text,
+            table: #table,
+            head: #head,
+            row: &[#(#row),*],
+            tail: &[#(#tail),*],
+            skips_errors: #skips_errors,
+            updates: #updates,
+            key: &[#(#key),*],
+            counts: ::idem_runtime::__private::Counts::usual(),
+        };
         // Read first, so that they can use `tx` too.
         let __values = #values;
-        ::idem_runtime::__private::stage(
-            #tx,
-            &::idem_runtime::__private::Statement {
-                text: #text,
-                table: #table,
-                head: #head,
-                row: &[#(#row),*],
-                tail: &[#(#tail),*],
-                skips_errors: #skips_errors,
-                updates: #updates,
-                key: &[#(#key),*],
-            },
-            __values,
-        );
+        ::idem_runtime::__private::stage(#tx, &__STAGED, __values);
     }})
 }

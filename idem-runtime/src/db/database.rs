@@ -125,7 +125,7 @@ impl<DB: Backend> Database<DB> {
         borrowed.connection.assign(purpose, is_last);
         self.watchdog.watch(borrowed.connection.activity());
         Ok(Transaction {
-            held: Some((borrowed, permit)),
+            held: Some(Box::new((borrowed, permit))),
             database: Arc::clone(self),
             unseen: false,
         })
@@ -243,8 +243,8 @@ impl<DB: Backend> Drop for Expiry<DB> {
 
 /// One transaction on a borrowed connection. Dropping it rolls back what was not committed.
 pub(crate) struct Transaction<DB: Backend> {
-    /// Taken only by `drop`.
-    held: Option<(Borrowed<DB>, OwnedSemaphorePermit)>,
+    /// Taken only by `drop`. Boxed, since a group moves it several times for each call.
+    held: Option<Box<(Borrowed<DB>, OwnedSemaphorePermit)>>,
     database: Db<DB>,
     /// Whether a statement that idem did not see may be running.
     pub(crate) unseen: bool,
@@ -266,7 +266,7 @@ impl<DB: Backend> DerefMut for Transaction<DB> {
 
 impl<DB: Backend> Drop for Transaction<DB> {
     fn drop(&mut self) {
-        let Some((borrowed, permit)) = self.held.take() else {
+        let Some((borrowed, permit)) = self.held.take().map(|held| *held) else {
             return;
         };
         self.database

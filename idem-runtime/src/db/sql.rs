@@ -1,6 +1,6 @@
 //! idem's own statements, and their replies.
 
-use std::fmt::Write as _;
+use std::fmt::{Display, Write as _};
 
 use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, Database, Either, Execute, Executor, SqlSafeStr};
@@ -139,6 +139,10 @@ impl<DB: Dialect> Reply<DB> {
 }
 
 /// Spells out items with commas between.
-pub(crate) fn list<T>(items: &[T], spell: impl Fn(&T) -> String) -> String {
-    items.iter().map(spell).collect::<Vec<_>>().join(",")
+pub(crate) fn list<'a, T, S: Display>(items: &'a [T], spell: impl Fn(&'a T) -> S) -> String {
+    let mut list = String::new();
+    for (index, item) in items.iter().enumerate() {
+        let _ = write!(list, "{}{}", if index == 0 { "" } else { "," }, spell(item));
+    }
+    list
 }

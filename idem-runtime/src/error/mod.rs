@@ -104,6 +104,11 @@ impl Error {
         self.database_error().is_some_and(codes::is_read_only)
     }
 
+    pub(crate) fn is_unique_violation(&self) -> bool {
+        self.database_error()
+            .is_some_and(DatabaseError::is_unique_violation)
+    }
+
     pub(crate) fn on_stale_connection(self) -> Self {
         Self {
             is_stale: true,

@@ -96,14 +96,11 @@ pub(super) async fn judge<DB: Backend>(
     let mut known = Known::default();
     if !first.is_empty() {
         let wanted: Vec<_> = first.values().copied().collect();
-        for won in claims::insert(connection, &wanted, wait).await? {
-            first.remove(&won);
-        }
-        known.claims.extend(first.keys().map(|&lost| (lost, None)));
-        let to_verify = first
-            .values()
-            .filter_map(|lost| lost.fingerprint.and(Some(lost.digest)));
-        let to_verify: Vec<_> = to_verify.collect();
+        let mut to_verify = claims::insert(connection, &wanted, wait).await?;
+        known
+            .claims
+            .extend(to_verify.iter().map(|&taken| (taken, None)));
+        to_verify.retain(|taken| first[taken].fingerprint.is_some());
         if !to_verify.is_empty() {
             known
                 .claims

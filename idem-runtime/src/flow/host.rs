@@ -223,25 +223,26 @@ impl<'a, DB: Backend> Host<'a, DB> {
         }
     }
 
-    /// Flushes, proves and commits, unless something stands in the way.
+    /// Flushes, proves and commits, unless something stands in the way. The other hosts' steps are
+    /// boxed, or each call of a group would allocate and copy room for them.
     pub(super) async fn end(self, body: BodyEnd) -> Ended<DB> {
         let committed = match self {
             Self::Alone(tx, recorder, _) if recorder.attempt.was_refused() => {
                 tx.abort();
                 let refusal = recorder.attempt.unrecorded();
-                recorder.learn().await;
+                Box::pin(recorder.learn()).await;
                 return Ended::Unrecorded(refusal);
             }
             // Its error may be the database's refusal of a write after its own ROLLBACK, which looks like an outage.
             Self::Alone(mut tx, ..) if body == BodyEnd::Failed => {
-                let checked = timeout(DIAGNOSIS, tx.work.transaction.check_alive()).await;
+                let checked = Box::pin(timeout(DIAGNOSIS, tx.work.transaction.check_alive())).await;
                 let ended = checked.ok().and_then(Result::err);
                 tx.abort();
                 ended
                     .filter(|error| error.kind() == ErrorKind::Misuse)
                     .map_or(Ok(()), Err)
             }
-            Self::Alone(tx, recorder, place) => commit_alone(tx, recorder, place).await,
+            Self::Alone(tx, recorder, place) => Box::pin(commit_alone(tx, recorder, place)).await,
             Self::Grouped(tx, recorder, ticket, _)
                 if recorder.attempt.was_refused() || body == BodyEnd::Excused =>
             {
@@ -267,7 +268,7 @@ impl<'a, DB: Backend> Host<'a, DB> {
                     }
                 }
             }
-            Self::Nested(savepoint) => savepoint.release().await,
+            Self::Nested(savepoint) => Box::pin(savepoint.release()).await,
         };
         committed.map_or_else(Ended::Failed, |()| Ended::Done)
     }
@@ -284,7 +285,12 @@ async fn commit_alone<DB: Backend>(
     let (is_fenced, store) = (tx.work.transaction.refuses_commits(), tx.store);
     match tx.work.commit().await {
         Err(error) if !is_fenced && error.kind() == ErrorKind::TransactionLost => {
-            return Err(explain_early_commit(&store, &recorder.attempt.message, error).await);
+            return Err(Box::pin(explain_early_commit(
+                &store,
+                &recorder.attempt.message,
+                error,
+            ))
+            .await);
         }
         committed => committed?,
     }

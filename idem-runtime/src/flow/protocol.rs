@@ -68,7 +68,7 @@ impl<'a, DB: Backend> Run<'a, DB> {
             match target {
                 Target::Outer(tx) => {
                     let message = tx.store.identify(call)?;
-                    Host::nested(tx, &message).await
+                    Box::pin(Host::nested(tx, &message)).await
                 }
                 Target::Outermost(origin) => {
                     let message = origin.store().identify(call)?;

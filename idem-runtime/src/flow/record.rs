@@ -133,7 +133,8 @@ async fn write<DB: Backend>(db: &Db<DB>, attempt: &Attempt, message: &Arc<Messag
         record.row = Row::Unknown;
         attempts::insert::<DB>(message, record.run, record.started.elapsed())
     };
-    let age = attempts::read_age(&db.write(&[insert, attempts::age::<DB>(message)]).await?)?;
+    let age =
+        attempts::read_age(&Box::pin(db.write(&[insert, attempts::age::<DB>(message)])).await?)?;
     let mut progress = attempt.progress.lock();
     let record = progress.record_of(message);
     (record.row, record.age) = (Row::Written, Some(age));
@@ -217,7 +218,7 @@ async fn remove<DB: Backend>(attempt: &Attempt, connection: &mut Connection<DB>)
 
 /// The message's own fate is settled, so a failure here must not change it.
 async fn tidy_up<DB: Backend>(db: &Db<DB>, statements: &[Sql]) {
-    if let Err(error) = db.write(statements).await {
+    if let Err(error) = Box::pin(db.write(statements)).await {
         tracing::warn!(%error, "could not update the record of an outbound attempt");
     }
 }

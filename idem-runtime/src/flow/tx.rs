@@ -172,7 +172,7 @@ impl<DB: Backend> Tx<DB> {
     pub(crate) async fn check_usable(&mut self) -> Result<()> {
         self.check_not_ended()?;
         if self.in_doubt {
-            self.work.transaction.check_alive().await?;
+            Box::pin(self.work.transaction.check_alive()).await?;
         }
         Ok(())
     }

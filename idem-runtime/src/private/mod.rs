@@ -15,4 +15,4 @@ pub use self::run::{Entering, Finishing, Run, enter, not_repeated};
 pub use crate::flow::Repeat;
 pub use crate::identity::{Call, Handler, Registration, Strategy, VersionPart, fields};
 #[cfg(feature = "sql-checks")]
-pub use crate::staged::{Piece, Statement, owned, stage};
+pub use crate::staged::{Counts, Piece, Statement, owned, stage};

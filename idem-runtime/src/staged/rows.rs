@@ -6,7 +6,7 @@ use std::mem;
 use futures_util::future::BoxFuture;
 use sqlx::{AssertSqlSafe, Executor, SqlSafeStr};
 
-use super::plan::{self, Licence, MOST_BYTES, MOST_ROWS, Row, Run};
+use super::plan::{self, Licence, MOST_BYTES, Row, Run};
 use super::statement::{Statement, values};
 use super::values::Values;
 use crate::db::{Connection, QueryParts};
@@ -101,12 +101,9 @@ fn query<DB: Backend>(run: Run<DB>, may_persist: bool) -> sqlx::Result<QueryPart
                 .map_err(sqlx::Error::Encode)?;
         }
     }
-    // Each count is another entry in the application's cache, so only the usual ones are kept: a
-    // single call's, a full group's, a consumer's, and the short runs between repeats of a key.
-    let is_usual = [1, 64, MOST_ROWS].contains(&count) || statement.updates && count <= 8;
     Ok(QueryParts {
         sql: AssertSqlSafe(statement.sql(count, DB::KIND)).into_sql_str(),
         arguments: Ok(Some(arguments)),
-        persistent: may_persist && is_usual,
+        persistent: may_persist && statement.counts.note(count),
     })
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 
+use super::Counts;
 use crate::db::Kind;
 
 /// A part of a statement.
@@ -30,6 +31,8 @@ pub struct Statement {
     pub updates: bool,
     /// The values that such a conflict is on, if they are known.
     pub key: &'static [usize],
+    /// What has been learned of its use.
+    pub counts: Counts,
 }
 
 pub(super) fn values(pieces: &[Piece]) -> impl Iterator<Item = usize> {

@@ -1,5 +1,7 @@
 //! `idem_claims`: one row for each message that a `dedup_table` handler applied.
 
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::retentions::{self, outlived};
@@ -23,8 +25,8 @@ fn time(claimed_at: i64) -> SystemTime {
     UNIX_EPOCH + Duration::from_secs((1_735_689_600 + claimed_at).unsigned_abs())
 }
 
-/// Inserts claims in the given order, and returns the digests of those that were new. Several
-/// must be the first thing in their transaction.
+/// Inserts claims in the given order, and returns the digests of those that were taken already.
+/// Several must be the first thing in their transaction.
 pub(crate) async fn insert<DB: Backend>(
     connection: &mut Connection<DB>,
     claims: &[&Claim],
@@ -39,20 +41,37 @@ pub(crate) async fn insert<DB: Backend>(
                 "SELECT idem_claim_one_in($schema,'{digest}',{handler},{fingerprint},'{wait_ms}')"
             );
             let won: String = connection.guard(call, wait).await?.row()?.get(0)?;
-            return Ok(Vec::from_iter((won == "t").then_some(digest)));
+            return Ok(Vec::from_iter((won != "t").then_some(digest)));
         }
         (Kind::Postgres, _) => format!(
             "SELECT unnest( idem_claim_in($schema, '{{{}}}', '{{{}}}', '{{{}}}', '{wait_ms}'))",
-            list(claims, |claim| claim.digest.simple().to_string()),
-            list(claims, |claim| claim.handler.to_string()),
+            list(claims, |claim| claim.digest.simple()),
+            list(claims, |claim| claim.handler),
             list(claims, |claim| fingerprint(claim)),
         ),
-        (Kind::Sqlite, _) => format!(
-            "INSERT {} ON CONFLICT DO NOTHING RETURNING digest",
-            values::<DB>(claims)
-        ),
+        (Kind::Sqlite, _) => return insert_or_sort_out(connection, claims, wait).await,
     };
     connection.guard(script, wait).await?.map(|row| row.get(0))
+}
+
+/// Each row of a reply crosses threads on SQLite, so a group first tries without any.
+async fn insert_or_sort_out<DB: Backend>(
+    connection: &mut Connection<DB>,
+    claims: &[&Claim],
+    wait: Duration,
+) -> Result<Vec<Digest>> {
+    let values = values::<DB>(claims);
+    if claims.len() > 1 {
+        match connection.guard(format!("INSERT {values}"), wait).await {
+            Err(error) if error.is_unique_violation() => {}
+            inserted => return inserted.map(|_| Vec::new()),
+        }
+    }
+    let insert = format!("INSERT {values} ON CONFLICT DO NOTHING RETURNING digest");
+    let reply = connection.guard(insert, wait).await?;
+    let won = HashSet::<Digest>::from_iter(reply.map(|row| row.get(0))?);
+    let digests = claims.iter().map(|claim| claim.digest);
+    Ok(digests.filter(|digest| !won.contains(digest)).collect())
 }
 
 /// MySQL has no `RETURNING`, and a row count tells who won only if all or none did.
@@ -61,25 +80,25 @@ async fn insert_and_count<DB: Backend>(
     claims: &[&Claim],
     wait: Duration,
 ) -> Result<Vec<Digest>> {
-    let mut wanted = claims.to_vec();
+    let (mut wanted, mut taken) = (claims.to_vec(), Vec::new());
     if claims.len() > 1 {
         let digests = list(claims, |claim| format!("x'{}'", claim.digest.simple()));
         let select = format!("SELECT digest FROM idem_claims WHERE digest IN ({digests})");
         // Before the transaction, so that it locks no gaps.
-        let taken: Vec<Digest> = connection
+        taken = connection
             .look(Sql::new(select))
             .await?
             .map(|row| row.get(0))?;
         wanted.retain(|claim| !taken.contains(&claim.digest));
     }
     if wanted.is_empty() {
-        return Ok(Vec::new());
+        return Ok(taken);
     }
     // Unlike an upsert's, this count does not depend on the client's `found_rows` flag.
     let insert = format!("INSERT IGNORE {}", values::<DB>(&wanted));
     match connection.guard(insert, wait).await?.affected {
-        0 => Ok(Vec::new()),
-        won if won == wanted.len() as u64 => Ok(wanted.iter().map(|claim| claim.digest).collect()),
+        0 => Ok(claims.iter().map(|claim| claim.digest).collect()),
+        won if won == wanted.len() as u64 => Ok(taken),
         _ => Err(Error::new(
             ErrorKind::Busy,
             "another transaction claimed some of these keys meanwhile",
@@ -87,10 +106,10 @@ async fn insert_and_count<DB: Backend>(
     }
 }
 
-fn fingerprint(claim: &Claim) -> String {
+fn fingerprint(claim: &Claim) -> Cow<'static, str> {
     claim
         .fingerprint
-        .map_or("NULL".to_owned(), |it| it.0.to_string())
+        .map_or("NULL".into(), |it| it.0.to_string().into())
 }
 
 /// What follows `INSERT` where bytes are written `x'00'`.
@@ -116,7 +135,7 @@ pub(crate) async fn fingerprints<DB: Backend>(
     } else {
         ""
     };
-    let marks = list(&digests, |_| "?".to_owned());
+    let marks = list(&digests, |_| "?");
     let select = Sql::new(format!(
         "SELECT digest, fingerprint FROM idem_claims WHERE digest IN ({marks}) {latest}"
     ));

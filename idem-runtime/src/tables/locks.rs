@@ -29,7 +29,7 @@ pub(crate) async fn take<DB: Backend>(
             )
         }
         Kind::Postgres => {
-            let digests = list(digests, |digest| digest.simple().to_string());
+            let digests = list(digests, |digest| digest.simple());
             format!(
                 "SELECT idem_lock_in($schema, '{{{digests}}}', '{}')",
                 milliseconds(wait)

@@ -46,11 +46,11 @@ pub(crate) async fn advance<DB: Backend>(
         }
         (Kind::Postgres, _) => format!(
             "SELECT * FROM idem_advance_in($schema, '{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{wait_ms}')",
-            list(advances, |advance| advance.entity.simple().to_string()),
-            list(advances, |advance| advance.stream.to_string()),
-            list(advances, |advance| advance.scope.to_string()),
+            list(advances, |advance| advance.entity.simple()),
+            list(advances, |advance| advance.stream),
+            list(advances, |advance| advance.scope),
             list(advances, |advance| hex::encode(&advance.version)),
-            list(advances, |advance| advance.claim.simple().to_string()),
+            list(advances, |advance| advance.claim.simple()),
         ),
         (Kind::Sqlite, _) => format!(
             "INSERT {} ON CONFLICT DO UPDATE SET prior_version = version, prior_claim = claim, \
@@ -127,7 +127,7 @@ pub(crate) async fn delete_page<DB: Backend>(
         return Ok(None);
     };
     let fingerprints = fingerprints::delete::<DB>(&entities);
-    let marks = list(&entities, |_| "?".to_owned());
+    let marks = list(&entities, |_| "?");
     let delete = Sql::new(format!(
         "DELETE FROM idem_versions WHERE entity IN ({marks})"
     ));

@@ -74,7 +74,7 @@ impl Filter {
             None => {}
             Some([]) => conditions.push("1 = 0".into()),
             Some(chosen) => {
-                conditions.push(format!("id IN ({})", list(chosen, |_| "?".into())));
+                conditions.push(format!("id IN ({})", list(chosen, |_| "?")));
                 ids.extend(chosen);
             }
         }

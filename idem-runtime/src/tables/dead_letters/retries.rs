@@ -271,7 +271,7 @@ fn record_failures<DB: Backend>(failures: &[Failed]) -> Sql {
             .wait
             .map_or("NULL + 0".into(), |wait| row::milliseconds(wait)
                 .to_string())),
-        list(failures, |_| "?".into()),
+        list(failures, |_| "?"),
         now = DB::NOW_MS,
     ));
     let errors =

@@ -115,7 +115,7 @@ pub(super) async fn dead_letter<DB: Backend>(db: &Db<DB>, row: Row<DB>) -> Resul
 
 /// A statement about the rows with these ids, which are its first parameters.
 pub(super) fn with_ids(before: &str, ids: &[Uuid], after: &str) -> Sql {
-    let places = list(ids, |_| "?".to_owned());
+    let places = list(ids, |_| "?");
     let statement = Sql::new(format!("{before} id IN ({places}) {after}"));
     ids.iter().copied().fold(statement, Sql::bind)
 }

@@ -8,12 +8,19 @@ CREATE FUNCTION idem_keep_alive() RETURNS text LANGUAGE sql AS $$
 $$;
 
 -- The guards, on the tables in `home` whatever the caller's search_path. The SET clause gives that back.
+-- This one returns the claims that were taken already, since those are usually none.
 CREATE FUNCTION idem_claim_in(home text, uuid[], integer[], bigint[], text)
 RETURNS uuid[] LANGUAGE plpgsql SET search_path = '' AS $$
+DECLARE
+    won uuid[];
 BEGIN
     home := set_config('search_path', quote_ident(home), true);
     home := idem_keep_alive();
-    RETURN idem_claim($2, $3, $4, $5);
+    won := idem_claim($2, $3, $4, $5);
+    IF cardinality(won) = cardinality($2) THEN
+        RETURN '{}';
+    END IF;
+    RETURN ARRAY(SELECT unnest($2) EXCEPT SELECT unnest(won));
 END
 $$;
 

@@ -230,9 +230,9 @@ impl<DB: Backend> StoredHandler<'_, DB> {
             .db
             .transaction(Purpose::Write, None, wait)
             .await?;
-        let won = claims::insert(&mut transaction, &Vec::from_iter(claims), wait).await?;
+        let taken = claims::insert(&mut transaction, &Vec::from_iter(claims), wait).await?;
         transaction.commit().await?;
-        Ok(won.len() as u64)
+        Ok((claims.len() - taken.len()) as u64)
     }
 
     fn require(&self, needed: Strategy, kept: &str) -> Result<()> {
