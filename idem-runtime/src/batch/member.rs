@@ -39,7 +39,7 @@ impl<DB: Backend, Fut: Future> Unpin for Member<DB, Fut> {}
 impl<DB: Backend, Fut: Future> Member<DB, Fut> {
     /// Polls the closure's future once, which usually brings it as far as its handler's guard.
     pub(super) async fn start(
-        store: &Store<DB>,
+        store: &Arc<Store<DB>>,
         index: usize,
         call: impl FnOnce(Slot<DB>) -> Fut,
     ) -> Self {
@@ -62,7 +62,7 @@ impl<DB: Backend, Fut: Future> Member<DB, Fut> {
     /// Gives the item to the closure again, with its turn come.
     pub(super) async fn restart(
         mut self,
-        store: &Store<DB>,
+        store: &Arc<Store<DB>>,
         call: impl FnOnce(Slot<DB>) -> Fut,
     ) -> Self {
         let mut again = Self::start(store, self.index, call).await;

@@ -52,7 +52,7 @@ impl<DB: Backend> Store<DB> {
         async move {
             let others = Others::new(self.pool(), items.len());
             let batch = Batch {
-                store: self,
+                store: Arc::new(self.clone()),
                 items,
                 call,
                 started: 0,
@@ -66,7 +66,7 @@ impl<DB: Backend> Store<DB> {
 }
 
 struct Batch<'a, DB: Backend, T, F, Fut: Future> {
-    store: &'a Store<DB>,
+    store: Arc<Store<DB>>,
     items: Vec<T>,
     call: F,
     started: usize,
@@ -107,7 +107,8 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
                     break;
                 }
                 let (call, item) = (&self.call, self.items[self.started].clone());
-                let member = Member::start(self.store, self.started, |slot| call(slot, item)).await;
+                let member =
+                    Member::start(&self.store, self.started, |slot| call(slot, item)).await;
                 self.started += 1;
                 if size > 0 && member.awaits_something_else() {
                     self.others.put_early(member);
@@ -140,7 +141,7 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
             // The earlier closures may be about to forget an item that failed.
             let _ = timeout(STALL, poll_fn(|cx| self.others.poll_leaving(cx))).await;
             let (call, item) = (&self.call, self.items[member.index].clone());
-            member = member.restart(self.store, |slot| call(slot, item)).await;
+            member = member.restart(&self.store, |slot| call(slot, item)).await;
             self.settle(&mut member).await;
         }
         if member.has_failed_call() {

@@ -23,9 +23,9 @@ use crate::{Backend, Error, ErrorKind, Result, Store};
 const DIAGNOSIS: Duration = Duration::from_millis(250);
 
 pub(super) enum Host<'a, DB: Backend> {
-    Alone(Tx<DB>, Recorder<DB>, Place),
+    Alone(Box<Tx<DB>>, Recorder<DB>, Place),
     Grouped(
-        Tx<DB>,
+        Box<Tx<DB>>,
         Recorder<DB>,
         Ticket<DB>,
         oneshot::Sender<Handback<DB>>,
@@ -275,7 +275,7 @@ impl<'a, DB: Backend> Host<'a, DB> {
 }
 
 async fn commit_alone<DB: Backend>(
-    mut tx: Tx<DB>,
+    mut tx: Box<Tx<DB>>,
     recorder: Recorder<DB>,
     place: Place,
 ) -> Result<()> {
@@ -328,7 +328,7 @@ async fn explain_early_commit<DB: Backend>(
 
 /// `None` if the group rolled back, and the call is to run alone.
 async fn commit_with_group<DB: Backend>(
-    mut tx: Tx<DB>,
+    mut tx: Box<Tx<DB>>,
     handback: oneshot::Sender<Handback<DB>>,
 ) -> Option<Fate<DB>> {
     // The next body must not be lent a transaction that this one broke.
@@ -336,7 +336,7 @@ async fn commit_with_group<DB: Backend>(
         return None;
     }
     let (fate, learned) = oneshot::channel();
-    let Tx { work, in_doubt, .. } = tx;
+    let Tx { work, in_doubt, .. } = *tx;
     handback
         .send(Handback {
             work,

@@ -17,7 +17,8 @@ use crate::{Backend, Error, ErrorKind, Result, Store};
 /// One message's place in a batch, a consumer or the test kit. Pass it to a handler in place of
 /// `&store`. To call several handlers, pass `&slot` to each: they then run alone, in order.
 pub struct Slot<DB: Backend> {
-    pub(crate) store: Store<DB>,
+    /// Shared by the slots of one batch.
+    pub(crate) store: Arc<Store<DB>>,
     position: Option<Arc<Position<DB>>>,
 }
 
@@ -26,7 +27,7 @@ impl<DB: Backend> Store<DB> {
     #[must_use]
     pub fn slot(&self) -> Slot<DB> {
         Slot {
-            store: self.clone(),
+            store: Arc::new(self.clone()),
             position: None,
         }
     }
@@ -39,12 +40,12 @@ impl<DB: Backend> Slot<DB> {
     /// hook of the pool sees that call's task-local values.
     #[must_use]
     pub fn scoped(mut self, name: impl AsRef<str>) -> Self {
-        self.store = self.store.scoped(name);
+        self.store = Arc::new(self.store.scoped(name));
         self
     }
 
     /// To be called on the thread that is about to poll the item's future for the first time.
-    pub(crate) fn in_batch(store: &Store<DB>) -> (Self, Arc<Position<DB>>) {
+    pub(crate) fn in_batch(store: &Arc<Store<DB>>) -> (Self, Arc<Position<DB>>) {
         let position = Arc::new(Position {
             state: Mutex::new(State {
                 first_poll: Some(thread::current().id()),
@@ -56,8 +57,10 @@ impl<DB: Backend> Slot<DB> {
             turn: Semaphore::new(0),
             batch: AtomicWaker::new(),
         });
-        let mut slot = store.slot();
-        slot.position = Some(Arc::clone(&position));
+        let slot = Self {
+            store: Arc::clone(store),
+            position: Some(Arc::clone(&position)),
+        };
         (slot, position)
     }
 

@@ -38,17 +38,18 @@ pub struct Tx<DB: Backend> {
 }
 
 impl<DB: Backend> Tx<DB> {
+    /// Boxed, so that the calls that wait for their group hold no room for one.
     pub(crate) fn new(
         mut work: Work<DB>,
         store: &Store<DB>,
         ambient: Ambient,
         group: Option<Arc<Group>>,
-    ) -> Self {
+    ) -> Box<Self> {
         if let Some(observer) = store.observer.clone() {
             let handler = ambient.handler();
             work.queue(move |_| observer.flushing(handler));
         }
-        Self {
+        Box::new(Self {
             inherited: work.buffered(),
             has_sent: false,
             work,
@@ -59,7 +60,7 @@ impl<DB: Backend> Tx<DB> {
             in_doubt: false,
             objects: None,
             twins: Twins::default(),
-        }
+        })
     }
 
     /// Opens a savepoint. Dropping it undoes its writes, and committing it keeps them for the

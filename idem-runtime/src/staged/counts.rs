@@ -13,6 +13,7 @@ pub struct Counts(Mutex<[u8; MOST_ROWS + 1]>);
 
 impl Counts {
     /// Those of a single call and of a full group are kept from the start.
+    #[must_use]
     pub const fn usual() -> Self {
         let mut sent = [0; MOST_ROWS + 1];
         (sent[1], sent[MOST_ROWS]) = (OFTEN, OFTEN);

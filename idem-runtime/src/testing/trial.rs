@@ -147,8 +147,9 @@ impl<DB: Backend, S> Broker<'_, '_, DB, S> {
 
     async fn deliver(&self, message: usize, probe: Probe) -> Delivery {
         let probe = Arc::new(probe);
-        let mut slot = self.store.slot();
-        slot.store.observer = Some(probe.clone());
+        let mut store = self.store.clone();
+        store.observer = Some(probe.clone());
+        let slot = store.slot();
         let handling =
             AssertUnwindSafe((self.subject.handle)(slot, &self.payloads[message])).catch_unwind();
         let ending = match tokio::time::timeout(self.subject.time_limit, handling).await {
