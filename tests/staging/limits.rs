@@ -133,16 +133,20 @@ where
 async fn row_counts_do_not_flood_the_statement_cache(db: &TestDb<sqlx::Postgres>) {
     #[idempotent(key = "id", strategy = "dedup_table")]
     async fn rows(tx: &mut Tx<sqlx::Postgres>, id: i64) -> sqlx::Result<()> {
-        (0..id).for_each(|n| Tables::stage(tx, Write::Log(n)));
+        (0..=id / 20).for_each(|n| Tables::stage(tx, Write::Log(n)));
         Ok(())
     }
 
     tables::create(db).await;
     let store = db.store_on(db.pool(1).await).await;
-    for count in 1..=120 {
-        rows(&store, count).await.unwrap();
+    // Each of 15 counts, 20 times.
+    for id in 1..300 {
+        rows(&store, id).await.unwrap();
     }
-    assert_eq!(db.int("SELECT count(*) FROM log").await, 120 * 121 / 2);
+    assert_eq!(
+        db.int("SELECT count(*) FROM log").await,
+        20 * 15 * 16 / 2 - 1
+    );
     assert!(
         store
             .pool()
@@ -150,6 +154,6 @@ async fn row_counts_do_not_flood_the_statement_cache(db: &TestDb<sqlx::Postgres>
             .await
             .unwrap()
             .cached_statements_size()
-            <= 2
+            <= 6
     );
 }

@@ -3,8 +3,8 @@
 
 use parking_lot::Mutex;
 
-use super::plan::MOST_ROWS;
-
+/// The most rows in one statement. More save nothing, and would each be another text to prepare.
+pub(super) const MOST_ROWS: usize = 256;
 const OFTEN: u8 = 16;
 const MOST_KEPT: usize = 6;
 

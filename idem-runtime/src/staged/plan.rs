@@ -4,13 +4,12 @@ use std::any::{Any, TypeId};
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hasher};
 
+use super::counts::MOST_ROWS;
 use super::statement::{Statement, values};
 use super::values::Values;
 use crate::Backend;
 use crate::db::Kind;
 
-/// The most rows in one statement. More save nothing, and would each be another text to prepare.
-pub(super) const MOST_ROWS: usize = 256;
 /// The most bytes, well under MySQL's smallest packet. A larger row goes by itself.
 pub(super) const MOST_BYTES: usize = 1 << 20;
 
