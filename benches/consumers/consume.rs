@@ -11,7 +11,7 @@ use idem_consumer::amqp::AmqpSource;
 use idem_consumer::kafka::KafkaSource;
 use idem_consumer::nats::NatsSource;
 use idem_consumer::{Consumer, Source};
-use idem_runtime::{Store, Tx, idempotent};
+use idem_runtime::{Store, Tx, idempotent, stage};
 use rdkafka::consumer::{Consumer as _, StreamConsumer};
 use rdkafka::{ClientConfig, Message};
 use serde::Deserialize;
@@ -48,8 +48,19 @@ async fn write(executor: impl PgExecutor<'_>, deposit: &Deposit) -> sqlx::Result
 }
 
 #[idempotent(key = "event_id", strategy = "dedup_table")]
-async fn credit(tx: &mut Tx<Postgres>, deposit: &Deposit) -> anyhow::Result<()> {
-    write(&mut *tx, deposit).await?;
+async fn credit(tx: &mut Tx<Postgres>, deposit: &Deposit, way: Way) -> anyhow::Result<()> {
+    if way == Way::IdemStaged {
+        let (id, account) = (deposit.event_id.clone(), deposit.account.clone());
+        stage!(
+            tx,
+            "INSERT INTO ledger VALUES ($1, $2, $3)",
+            id,
+            account,
+            deposit.amount
+        );
+    } else {
+        write(&mut *tx, deposit).await?;
+    }
     anyhow::ensure!(!deposit.fails, "this deposit always fails");
     if deposit.is_slow {
         // Slower than the broker, so that the consumer fills up.
@@ -173,12 +184,16 @@ async fn through_idem(
     let (clock, stopping) = (Arc::clone(clock), Arc::clone(clock));
     let consumer = Consumer::new("bench", &Store::open(pool).await?, source)
         .concurrency(WORKERS)
-        .batches(way == Way::IdemBatches)
+        .batches(way != Way::Idem)
         .until(async move { stopping.done.notified().await });
     let run = consumer.run(move |slot, deposit: Deposit| {
         let clock = Arc::clone(&clock);
         clock.started.get_or_init(Instant::now);
-        async move { credit(slot, &deposit).await.inspect(|_| clock.committed()) }
+        async move {
+            credit(slot, &deposit, way)
+                .await
+                .inspect(|_| clock.committed())
+        }
     });
     Ok(run.await?)
 }

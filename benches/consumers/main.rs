@@ -58,7 +58,12 @@ async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     let wants = |measure| options.only.is_none_or(|only| only == measure);
     if wants(Measure::Speed) {
-        let ways = [Way::HandWritten, Way::Idem, Way::IdemBatches];
+        let ways = [
+            Way::HandWritten,
+            Way::Idem,
+            Way::IdemBatches,
+            Way::IdemStaged,
+        ];
         let cases = ways.map(|way| (way, Load::Healthy(options.messages)));
         compare(&[Broker::Nats, Broker::KafkaMock], &cases, options.rounds).await?;
     }

@@ -17,6 +17,8 @@ pub enum Way {
     HandWritten,
     Idem,
     IdemBatches,
+    /// Batches, with the insert staged.
+    IdemStaged,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

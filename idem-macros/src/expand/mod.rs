@@ -56,7 +56,7 @@ pub fn handler(
     });
     let mut block = Group::new(Delimiter::Brace, body.stream());
     block.set_span(generated_at(body.span()));
-    let finish = quote_spanned!(generated_at(last_span(&shape.returns))=> finish);
+    let finish = quote_spanned!(generated_at(last_span(&shape.returns))=> finish(__value, __held));
     let (repeat, after) = if consumes_receiver(&function.sig) {
         (
             quote!(Never),
@@ -100,7 +100,7 @@ pub fn handler(
                     }
                 }
             };
-            if let __idem::Some(__result) = __run.#finish(__value, __held).await {
+            if let __idem::Some(__result) = __run.#finish.await {
                 return __result;
             }
             #after

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::member::Member;
 use crate::db::{GROUP_LOCK_WAIT, Kind};
-use crate::flow::{Begun, Fate, Group, Handback, Verdict, Work};
+use crate::flow::{Begun, Fate, Group, Verdict, Work};
 use crate::store::Message;
 use crate::{Backend, Error, ErrorKind, Result};
 
@@ -58,7 +58,7 @@ enum Failure {
         was_slow: bool,
     },
     /// The flush of what several bodies staged.
-    Rows,
+    Rows(Error),
     Commit(Error),
 }
 
@@ -83,11 +83,11 @@ impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
             if verdict.runs() {
                 work = self.run_body(index, work, &group).await?;
                 if work.is_full() {
-                    work.flush().await.map_err(|_| Failure::Rows)?;
+                    work.flush().await.map_err(Failure::Rows)?;
                 }
             }
         }
-        work.flush().await.map_err(|_| Failure::Rows)?;
+        work.flush().await.map_err(Failure::Rows)?;
         work.commit().await.map_err(Failure::Commit)?;
         Ok(verdicts)
     }
@@ -105,20 +105,20 @@ impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
         )
         .await;
         let was_slow = started.elapsed() >= GROUP_LOCK_WAIT;
-        // Under a savepoint, it may have caught a lock timeout that it would not meet alone.
-        let is_suspect =
-            |handback: &Handback<DB>| was_slow && handback.in_doubt && DB::KIND == Kind::Postgres;
-        if let Some(handback) = handback
-            .ok()
-            .flatten()
-            .filter(|handback| !is_suspect(handback))
-        {
-            self.waiting.push((index, handback.fate));
-            return Ok(handback.work);
+        let Ok(Some(handback)) = handback else {
+            // A body that is overdue lets go of the transaction when it is next polled.
+            member.nudge().await;
+            return Err(Failure::Body { was_slow });
+        };
+        // Under a savepoint, it may have caught a lock timeout that it would not meet alone. More
+        // often the machine was busy, so this is no reason for groups to go one at a time.
+        if was_slow && handback.in_doubt && DB::KIND == Kind::Postgres {
+            drop(handback);
+            member.nudge().await;
+            return Err(Failure::Body { was_slow: false });
         }
-        // A body that is overdue lets go of the transaction when it is next polled.
-        member.nudge().await;
-        Err(Failure::Body { was_slow })
+        self.waiting.push((index, handback.fate));
+        Ok(handback.work)
     }
 
     fn learn_from(&self, ending: &Result<Vec<Verdict>, Failure>, had_lane: bool) {
@@ -135,6 +135,9 @@ impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
                 }
                 Err(Failure::Body { was_slow: true }) => {
                     handler.group_size.failed(size / 3, held_for);
+                }
+                Err(Failure::Rows(error)) if error.kind() == ErrorKind::Busy => {
+                    handler.group_size.stalled(size, held_for, had_lane);
                 }
                 Err(_) => handler.group_size.failed(size, held_for),
             }
@@ -160,7 +163,9 @@ impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
                 }
                 return 0;
             }
-            Err(Failure::Guard | Failure::Rows | Failure::Commit(_)) => return self.members.len(),
+            Err(Failure::Guard | Failure::Rows(_) | Failure::Commit(_)) => {
+                return self.members.len();
+            }
         };
         for (_, fate) in self.waiting {
             let _ = fate.send(Fate::Committed(committed.clone()));
