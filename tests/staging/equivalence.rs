@@ -86,7 +86,7 @@ fn body<'a, DB: Tables>(
             match step {
                 Step::Staged(write) if stages => DB::stage(tx, *write),
                 Step::Staged(write) | Step::Direct(write) => {
-                    drop(run(&mut *tx, &DB::in_place(*write)).await?)
+                    drop(run(&mut *tx, &DB::in_place(*write)).await?);
                 }
                 Step::Read => {
                     let sums = "SELECT count(*), (SELECT sum(n) FROM folds), (SELECT count(*) FROM parts) FROM log";
