@@ -126,7 +126,10 @@ async fn no_write_commits_after_a_failed_begin<DB: TestBackend>(db: &TestDb<DB>)
 async fn a_hung_body_times_out_no_neighbour<DB: TestBackend>(db: &TestDb<DB>) {
     let store = db.store().await;
     let items = [Then::Returns, Then::Hangs, Then::Returns, Then::Returns];
-    let limited = |slot, id: usize| timeout(Duration::from_secs(3), write(slot, id, items[id]));
+    // As on a busy machine, where the closures start a little apart.
+    let limit =
+        |id: usize| Duration::from_secs(3) + Duration::from_millis(2) * id.try_into().unwrap();
+    let limited = |slot, id: usize| timeout(limit(id), write(slot, id, items[id]));
     let results = store.batch(0..4, limited).await;
     assert_eq!(db.effects().await, ["0", "2", "3"], "{results:?}");
 }

@@ -3,14 +3,20 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::group;
 use super::member::Member;
 use super::others::{Others, STALL};
 use crate::store::GroupSize;
 use crate::{Backend, Slot, Store};
+
+/// A call that fails after this long may have been ended by its closure's timeout.
+const MAYBE_TIMED_OUT: Duration = Duration::from_millis(200);
+/// How far apart the closures of one line may have started theirs.
+const TIMER_SPREAD: Duration = Duration::from_millis(50);
 
 impl<DB: Backend> Store<DB> {
     /// Calls `call` for each item, in order, with groups of calls sharing one transaction. Returns
@@ -134,6 +140,7 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
         let Some(mut member) = self.line.pop_front() else {
             return;
         };
+        let began = Instant::now();
         member.is_doubtful = member.index < self.doubtful_until;
         member.give_turn().await;
         self.settle(&mut member).await;
@@ -146,6 +153,10 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
         }
         if member.has_failed_call() {
             self.doubtful_until = self.started;
+            if began.elapsed() >= MAYBE_TIMED_OUT && !self.line.is_empty() {
+                // The others' timeouts then count as missed turns, instead of cutting their calls short.
+                self.others.beside(sleep(TIMER_SPREAD)).await;
+            }
         }
         self.others.leave(member);
     }

@@ -46,8 +46,8 @@ impl Dialect for Postgres {
 
     type Settings = Session;
     type State = Session;
-    /// The number of the session's current transaction, unless a pooler shares it.
-    type Meter = Option<i64>;
+    /// The server process, which a pooler may change, and the number of its current transaction.
+    type Meter = (i64, i64);
 
     async fn settings(connection: &mut PgConnection) -> Result<Session> {
         // sqlx sends these as it connects. A pooler keeps them back, and sets them later.
@@ -160,15 +160,17 @@ impl Dialect for Postgres {
         Ok(())
     }
 
-    async fn start_meter(connection: &mut PgConnection) -> Result<Option<i64>> {
-        let select = "SELECT split_part(virtualtransaction, '/', 2) FROM pg_locks, pg_settings \
-                      WHERE pid = pg_backend_pid() AND name IN ('DateStyle', 'TimeZone') AND source = 'client'";
+    async fn start_meter(connection: &mut PgConnection) -> Result<(i64, i64)> {
+        let select = "SELECT pid, split_part(virtualtransaction, '/', 2) FROM pg_locks WHERE pid = pg_backend_pid()";
         let reply = Sql::new(select).run::<Self>(connection, None).await?;
-        reply.rows.first().map(|row| row.get(0)).transpose()
+        Ok((reply.row()?.get(0)?, reply.row()?.get(1)?))
     }
 
-    async fn ran_statements(connection: &mut PgConnection, meter: Option<i64>) -> Result<bool> {
-        Ok(Self::start_meter(connection).await? != meter.map(|number| number + 1))
+    async fn ran_statements(
+        connection: &mut PgConnection,
+        (process, number): (i64, i64),
+    ) -> Result<bool> {
+        Ok(Self::start_meter(connection).await? != (process, number + 1))
     }
 
     fn keeps_statements(session: &Session) -> bool {

@@ -8,7 +8,7 @@ pub(super) const MOST_ROWS: usize = 256;
 const OFTEN: u8 = 16;
 const MOST_KEPT: usize = 6;
 
-/// How often each count has been sent, up to [`OFTEN`].
+/// How often each count has been sent, until that is often.
 pub struct Counts(Mutex<[u8; MOST_ROWS + 1]>);
 
 impl Counts {
