@@ -83,11 +83,11 @@ impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
             if verdict.runs() {
                 work = self.run_body(index, work, &group).await?;
                 if work.is_full() {
-                    work.flush().await.map_err(Failure::Rows)?;
+                    work.flush_all().await.map_err(Failure::Rows)?;
                 }
             }
         }
-        work.flush().await.map_err(Failure::Rows)?;
+        work.flush_all().await.map_err(Failure::Rows)?;
         work.commit().await.map_err(Failure::Commit)?;
         Ok(verdicts)
     }

@@ -10,7 +10,7 @@ use crate::{Backend, Error, ErrorKind, Result};
 
 type Queued<DB> = Box<dyn FnOnce(&mut Connection<DB>) -> BoxFuture<'_, Result<()>> + Send + Sync>;
 
-/// Writes that later statements must see, and so go out before the next one.
+/// Rows that are written together.
 pub(crate) trait Buffer<DB: Backend>: Any + Send {
     fn len(&self) -> usize;
     fn truncate(&mut self, len: usize);
@@ -23,11 +23,26 @@ pub(crate) trait Buffer<DB: Backend>: Any + Send {
 /// A transaction, and what is queued for its flush. A group's bodies have it in turn.
 pub(crate) struct Work<DB: Backend> {
     pub(crate) transaction: Transaction<DB>,
-    /// The mutex only makes it `Sync`.
+    /// Writes that later statements must see. The mutexes only make these `Sync`.
     buffer: Mutex<Option<Box<dyn Buffer<DB>>>>,
+    deferred: Mutex<Deferred<DB>>,
     /// Set from the start of the buffer's write until it has succeeded.
     pub(super) unwritten: Option<Error>,
-    pub(super) queued: Vec<Queued<DB>>,
+    queued: Vec<Queued<DB>>,
+}
+
+/// Writes that no statement reads, which wait for the commit.
+struct Deferred<DB: Backend> {
+    buffers: Vec<Box<dyn Buffer<DB>>>,
+    /// For each time that a buffer was handed out: which, and its length then.
+    uses: Vec<(usize, usize)>,
+}
+
+/// How much was waiting for the commit when a body began.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    uses: usize,
+    queued: usize,
 }
 
 impl<DB: Backend> Work<DB> {
@@ -35,6 +50,10 @@ impl<DB: Backend> Work<DB> {
         Self {
             transaction,
             buffer: Mutex::default(),
+            deferred: Mutex::new(Deferred {
+                buffers: Vec::new(),
+                uses: Vec::new(),
+            }),
             unwritten: None,
             queued: Vec::new(),
         }
@@ -46,6 +65,37 @@ impl<DB: Backend> Work<DB> {
         write: impl FnOnce(&mut Connection<DB>) -> BoxFuture<'_, Result<()>> + Send + Sync + 'static,
     ) {
         self.queued.push(Box::new(write));
+    }
+
+    /// The transaction's one `B`, to add to now. It is written after the staged rows, without what
+    /// was added for bodies that failed.
+    #[allow(dead_code)]
+    pub(super) fn deferred<B: Buffer<DB> + Default>(&mut self) -> &mut B {
+        let Deferred { buffers, uses } = self.deferred.get_mut();
+        let found = buffers.iter().position(|it| (&**it as &dyn Any).is::<B>());
+        let index = found.unwrap_or_else(|| {
+            buffers.push(Box::<B>::default());
+            buffers.len() - 1
+        });
+        uses.push((index, buffers[index].len()));
+        let buffer: &mut dyn Any = &mut *buffers[index];
+        buffer.downcast_mut().expect("found by its type")
+    }
+
+    pub(super) fn mark(&mut self) -> Mark {
+        Mark {
+            uses: self.deferred.get_mut().uses.len(),
+            queued: self.queued.len(),
+        }
+    }
+
+    /// Drops what has been deferred or queued since.
+    pub(super) fn go_back_to(&mut self, mark: Mark) {
+        let Deferred { buffers, uses } = self.deferred.get_mut();
+        for (index, len) in uses.drain(mark.uses..).rev() {
+            buffers[index].truncate(len);
+        }
+        self.queued.truncate(mark.queued);
     }
 
     pub(super) fn buffer(
@@ -69,10 +119,9 @@ impl<DB: Backend> Work<DB> {
     }
 
     pub(crate) fn is_full(&mut self) -> bool {
-        self.buffer
-            .get_mut()
-            .as_ref()
-            .is_some_and(|buffer| buffer.is_full())
+        let deferred = &self.deferred.get_mut().buffers;
+        let mut buffers = self.buffer.get_mut().iter().chain(deferred);
+        buffers.any(|buffer| buffer.is_full())
     }
 
     /// Writes the buffer. If that fails or is cancelled, every later flush fails, and so the commit.
@@ -96,9 +145,20 @@ impl<DB: Backend> Work<DB> {
         written
     }
 
+    /// Writes the deferred rows too. No body may be running, or it could not take its own back.
+    pub(crate) async fn flush_all(&mut self) -> Result<()> {
+        self.flush().await?;
+        let Deferred { buffers, uses } = self.deferred.get_mut();
+        uses.clear();
+        for buffer in buffers.iter_mut().filter(|buffer| buffer.len() > 0) {
+            buffer.write(&mut self.transaction).await?;
+        }
+        Ok(())
+    }
+
     /// Flushes, proves that the transaction is the one that the guards ran in, and commits it.
     pub(crate) async fn commit(mut self) -> Result<()> {
-        self.flush().await?;
+        self.flush_all().await?;
         for write in self.queued {
             write(&mut self.transaction).await?;
         }

@@ -350,6 +350,7 @@ async fn commit_with_group<DB: Backend>(
 /// Takes a body's rows and its claim out of the group's transaction.
 fn withdraw<DB: Backend>(tx: &mut Tx<DB>) {
     tx.work.keep_buffered(tx.inherited);
+    tx.work.go_back_to(tx.start);
     if let Guard::Claim(claim) = &tx.ambient.message().guard {
         let delete = claims::delete(claim.digest);
         tx.work

@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
+use super::flush::Mark;
 use super::twins::Twins;
 use super::{Ambient, Tx};
 use crate::store::Message;
@@ -12,7 +13,7 @@ pub(super) struct Savepoint<'a, DB: Backend> {
     pub(super) tx: &'a mut Tx<DB>,
     outer: Ambient,
     outer_depth: usize,
-    outer_queued: usize,
+    outer_mark: Mark,
     outer_twins: Twins,
     settled: bool,
 }
@@ -33,7 +34,7 @@ impl<'a, DB: Backend> Savepoint<'a, DB> {
         (tx.in_doubt, tx.has_sent) = (true, true);
         let savepoint = Self {
             outer_depth: tx.work.transaction.settled_depth().await?,
-            outer_queued: tx.work.queued.len(),
+            outer_mark: tx.work.mark(),
             outer_twins: mem::take(&mut tx.twins),
             outer: mem::replace(&mut tx.ambient, inner),
             settled: false,
@@ -49,7 +50,7 @@ impl<'a, DB: Backend> Savepoint<'a, DB> {
         self.tx.work.keep_buffered(0);
         self.tx.work.unwritten = None;
         self.tx.ambient.attempt().note_unflushed(false);
-        self.tx.work.queued.truncate(self.outer_queued);
+        self.tx.work.go_back_to(self.outer_mark);
         self.settled = true;
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use sqlx::{Connection, Transaction};
 
+use super::flush::Mark;
 use super::twins::Twins;
 use super::{Ambient, Buffer, Group, Work};
 use crate::store::Objects;
@@ -32,6 +33,7 @@ pub struct Tx<DB: Backend> {
     pub(super) has_sent: bool,
     /// How much of the buffer is that of earlier bodies in the group.
     pub(super) inherited: usize,
+    pub(super) start: Mark,
     /// Read for a lone call, where the fence cannot refuse a commit.
     pub(super) objects: Option<Arc<Objects>>,
     pub(super) twins: Twins,
@@ -51,6 +53,7 @@ impl<DB: Backend> Tx<DB> {
         }
         Box::new(Self {
             inherited: work.buffered(),
+            start: work.mark(),
             has_sent: false,
             work,
             store: store.clone(),
@@ -132,6 +135,12 @@ impl<DB: Backend> Tx<DB> {
     ) -> &mut dyn Buffer<DB> {
         self.ambient.attempt().note_unflushed(true);
         self.work.buffer(new)
+    }
+
+    /// The buffer for rows of one kind that wait for the commit, and go if this body fails.
+    #[allow(dead_code)]
+    pub(crate) fn deferred<B: Buffer<DB> + Default>(&mut self) -> &mut B {
+        self.work.deferred()
     }
 
     /// In a group, refuses a statement that would reach the other bodies.
