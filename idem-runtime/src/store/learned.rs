@@ -25,7 +25,10 @@ pub(crate) struct Objects {
 }
 
 #[derive(Default)]
-pub(crate) struct Kept<T>(Mutex<Option<(Instant, T)>>);
+pub(crate) struct Kept<T> {
+    known: Mutex<Option<(Instant, T)>>,
+    learner: tokio::sync::Mutex<()>,
+}
 
 impl<T: Clone> Kept<T> {
     /// While one caller learns it anew, the others go on with what was known.
@@ -34,14 +37,35 @@ impl<T: Clone> Kept<T> {
         life: Duration,
         learn: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        if let Some((since, known)) = &mut *self.0.lock() {
-            if since.elapsed() < life {
-                return Ok(known.clone());
-            }
-            *since = Instant::now();
-        }
+        let known = self.known.lock().clone();
+        let _learning = match known {
+            Some((since, known)) if since.elapsed() < life => return Ok(known),
+            Some((_, known)) => match self.learner.try_lock() {
+                Ok(learning) => Some(learning),
+                Err(_) => return Ok(known),
+            },
+            None => None,
+        };
         let learned = learn.await?;
-        *self.0.lock() = Some((Instant::now(), learned.clone()));
+        *self.known.lock() = Some((Instant::now(), learned.clone()));
         Ok(learned)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn what_is_too_old_is_learned_again_after_a_cancelled_try() {
+        let (kept, life) = (Kept::default(), Duration::from_secs(1));
+        *kept.known.lock() = Instant::now().checked_sub(life).map(|since| (since, "old"));
+        assert!(kept.get(life, pending()).now_or_never().is_none());
+        let learned = kept.get(life, ready(Ok("new"))).now_or_never();
+        assert_eq!(learned.unwrap().unwrap(), "new");
     }
 }
