@@ -24,9 +24,46 @@ database_tests!(
     a_nested_commit_does_not_commit,
     a_nested_rollback_undoes_only_its_own_writes,
 );
-database_tests!(postgres: a_bodys_own_timeout_ends_the_call, an_ignored_error_aborts_the_message);
+database_tests!(postgres: a_handlers_first_use_of_the_connection_is_fenced, a_script_that_the_lexer_misreads_cannot_commit, a_bodys_own_timeout_ends_the_call, an_ignored_error_aborts_the_message);
 database_tests!(mysql: a_procedure_that_commits_is_an_error, an_ignored_deadlock_keeps_nothing, ddl_does_not_commit, an_ignored_error_undoes_one_statement_on_mysql);
 database_tests!(sqlite: an_ignored_insert_or_rollback_keeps_nothing, an_ignored_error_undoes_one_statement_on_sqlite);
+
+/// Each store is new, so it has yet to learn that the handler needs a fence. The role has no rights
+/// in idem's schema.
+async fn a_handlers_first_use_of_the_connection_is_fenced(db: &TestDb<Postgres>) {
+    db.run("REVOKE ALL ON SCHEMA public FROM PUBLIC").await;
+    let take_role = "SELECT set_config('role', 'pg_monitor', true)";
+    for ending in ["COMMIT", "ROLLBACK", "COMMIT; BEGIN", "SELECT 1"] {
+        let store = db.store_on(db.pool(1).await).await;
+        let first = Handler::Dedup.run(&store, ending, async |tx| {
+            record(&mut *tx, ending).await?;
+            run(&mut *tx, take_role).await?;
+            Connection::begin(&mut **tx).await?.commit().await?;
+            Route::Connection.run(tx, ending).await?;
+            Ok(())
+        });
+        if ending == "SELECT 1" {
+            assert_eq!(first.await.unwrap(), APPLIED);
+            assert_eq!(applications(db, ending).await, 1);
+        } else {
+            assert_fails(first.await, ErrorKind::Misuse);
+            assert_redelivery_applies(db, Handler::Dedup, &store, ending).await;
+        }
+    }
+}
+
+async fn a_script_that_the_lexer_misreads_cannot_commit(db: &TestDb<Postgres>) {
+    let store = db.store_on(db.pool(1).await).await;
+    let first = Handler::Dedup.run(&store, "a", async |tx| {
+        record(&mut *tx, "a").await?;
+        let backslashes = "SELECT set_config('standard_conforming_strings', 'off', true)";
+        run(&mut *tx, backslashes).await?;
+        run(&mut *tx, r"SELECT '\''; COMMIT; SELECT ''").await?;
+        Ok(())
+    });
+    assert_fails(first.await, ErrorKind::Misuse);
+    assert_redelivery_applies(db, Handler::Dedup, &store, "a").await;
+}
 
 async fn an_ignored_error_aborts_the_message(db: &TestDb<Postgres>) {
     let store = db.store_on(db.pool(1).await).await;

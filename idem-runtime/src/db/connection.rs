@@ -3,6 +3,9 @@
 //! sqlx counts the transactions that it began, and a body's `begin()` is a savepoint only if that
 //! count is above zero. So sqlx begins a connection's first transaction, and the count stays at one
 //! until the connection goes back. Later ones begin in plain SQL, in the guard's round trip.
+//!
+//! So does an *unfenced* one. A body whose statements idem sees needs neither that count nor a
+//! fence, so both are put off until it asks for more.
 
 use std::mem;
 use std::sync::Arc;
@@ -55,6 +58,7 @@ impl<DB: Backend> Connection<DB> {
                 purpose: Purpose::Upkeep,
                 token: 0,
                 is_last: true,
+                is_unfenced: false,
             },
             attached: false,
             in_transaction: false,
@@ -70,7 +74,30 @@ impl<DB: Backend> Connection<DB> {
             purpose,
             token: self.activity.token,
             is_last,
+            is_unfenced: false,
         };
+    }
+
+    /// Has the transaction begin without its fence, if that can be raised later.
+    pub(crate) fn put_off_fence(&mut self) {
+        self.terms.is_unfenced = DB::late_fence_sql(&self.state).is_some() && self.counted() == 0;
+    }
+
+    pub(crate) fn is_unfenced(&self) -> bool {
+        self.terms.is_unfenced
+    }
+
+    /// Sends the fence ahead of the next statement, which gets its reply. This leaks a few hundred bytes.
+    pub(crate) fn start_fence(&mut self) -> Result<()> {
+        self.terms.is_unfenced = false;
+        let fence = DB::late_fence_sql(&self.state).map(SqlSafeStr::into_sql_str);
+        let mut begin = Box::pin(DB::TransactionManager::begin(self.parts().0, fence));
+        let polled = begin.as_mut().now_or_never();
+        if polled.is_none() {
+            // Dropping it would queue a rollback.
+            mem::forget(begin);
+        }
+        Ok(polled.unwrap_or(Ok(()))?)
     }
 
     pub(crate) fn activity(&self) -> &Arc<Activity> {
@@ -92,7 +119,7 @@ impl<DB: Backend> Connection<DB> {
         (raw, &mut self.state, &self.activity)
     }
 
-    /// How many transactions and savepoints sqlx believes to be open.
+    /// How many transactions and savepoints are believed to be open.
     pub(crate) async fn settled_depth(&mut self) -> Result<usize> {
         if DB::COUNTS_DEPTH_LATE {
             self.parts().0.ping().await?;
@@ -102,6 +129,10 @@ impl<DB: Backend> Connection<DB> {
 
     /// The same without waiting, so that it may be too high.
     pub(crate) fn depth(&self) -> usize {
+        self.counted() + usize::from(self.terms.is_unfenced)
+    }
+
+    fn counted(&self) -> usize {
         DB::TransactionManager::get_transaction_depth(self.raw())
     }
 
@@ -146,6 +177,11 @@ impl<DB: Backend> Connection<DB> {
 
     pub(crate) async fn script(&mut self, statements: &str) -> Result<Reply<DB>> {
         self.run(Sql::new(statements)).await
+    }
+
+    /// What a guard on PostgreSQL is given to tag the transaction with.
+    pub(crate) fn token(&self) -> u32 {
+        self.terms.token
     }
 
     /// Like [`script`](Self::script), for a guard that may `wait` for its rows.
@@ -193,7 +229,8 @@ impl<DB: Backend> Connection<DB> {
         self.noted(reply.map_err(Error::from)).map(|()| None)
     }
 
-    async fn send(&mut self, sql: Sql) -> Result<Reply<DB>> {
+    async fn send(&mut self, mut sql: Sql) -> Result<Reply<DB>> {
+        sql.is_kept &= self.keeps_statements();
         let raw = self.pooled.as_mut().expect("not given back");
         let reply = self
             .activity
@@ -217,7 +254,7 @@ impl<DB: Backend> Connection<DB> {
 
     /// Fails if the transaction has failed or ended, where that could go unnoticed.
     pub(crate) async fn check_alive(&mut self) -> Result<()> {
-        if let Some(check) = DB::check_sql(&self.state) {
+        if let Some(check) = DB::check_sql(self.terms) {
             self.script(check).await.map_err(explain_loss)?;
         }
         Ok(())
@@ -319,7 +356,7 @@ impl<DB: Backend> Connection<DB> {
         }
         let (raw, state, _) = self.parts();
         if DB::detach(raw, state).await.is_ok()
-            && self.depth() == 0
+            && self.counted() == 0
             && let Some(mut pooled) = self.pooled.take()
         {
             // Dropping it would spawn this, with no limit on its ping.

@@ -52,6 +52,8 @@ pub struct Terms {
     pub(super) token: u32,
     /// Whether the connection goes back to the pool after it.
     pub(super) is_last: bool,
+    /// Whether its fence has been put off, and its body has not needed one so far.
+    pub(super) is_unfenced: bool,
 }
 
 /// Whether all that a transaction wrote or saw is sure to survive a crash or a failover.
@@ -104,7 +106,12 @@ pub trait Dialect: Driver {
     /// The SQL that begins a transaction. It returns no rows.
     fn begin_sql(state: &mut Self::State, terms: Terms) -> String;
     /// Fails if a call's transaction has failed or ended. Needed where a body could miss that.
-    fn check_sql(_: &Self::State) -> Option<&'static str> {
+    fn check_sql(_: Terms) -> Option<&'static str> {
+        None
+    }
+    /// Raises the fence of a transaction that began without one, where that can be done without
+    /// waiting: the driver must count and send a `begin` at its first poll.
+    fn late_fence_sql(_: &Self::State) -> Option<&'static str> {
         None
     }
     /// Whether the fence also keeps a body's own `COMMIT` from taking effect.

@@ -79,7 +79,7 @@ macro_rules! drive_columns {
         /// The parts of sqlx that every database has but `sqlx::Database` does not promise.
         pub trait Driver: Database {
             fn executor(connection: &mut Self::Connection) -> impl Executor<'_, Database = Self>;
-            fn arguments(parameters: Vec<Parameter>) -> Result<Self::Arguments, BoxDynError>;
+            fn bind(parameter: Parameter, arguments: &mut Self::Arguments) -> Result<(), BoxDynError>;
             $(fn $read(row: &Self::Row, index: usize) -> sqlx::Result<Option<$column>>;)*
         }
 
@@ -96,17 +96,13 @@ macro_rules! drive_columns {
                 connection
             }
 
-            fn arguments(parameters: Vec<Parameter>) -> Result<Self::Arguments, BoxDynError> {
-                let mut arguments = Self::Arguments::default();
-                for parameter in parameters {
-                    match parameter {
-                        Parameter::Integer(value) => arguments.add(value)?,
-                        Parameter::Text(value) => arguments.add(Some(value))?,
-                        Parameter::Bytes(value) => arguments.add(value)?,
-                        Parameter::Id(value) => arguments.add(Some(value))?,
-                    }
+            fn bind(parameter: Parameter, arguments: &mut Self::Arguments) -> Result<(), BoxDynError> {
+                match parameter {
+                    Parameter::Integer(value) => arguments.add(value),
+                    Parameter::Text(value) => arguments.add(Some(value)),
+                    Parameter::Bytes(value) => arguments.add(value),
+                    Parameter::Id(value) => arguments.add(Some(value)),
                 }
-                Ok(arguments)
             }
 
             // Unchecked, because one Rust type stands for each width and collation of a column.

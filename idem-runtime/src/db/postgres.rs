@@ -4,6 +4,7 @@
 //! one raises an error, so only a commit that closes it first goes through. Closing it fails in a
 //! transaction that has failed or been replaced, where a bare `COMMIT` reports success. Meanwhile
 //! the session's other transactions are read-only, so nothing is written after a stray `ROLLBACK`.
+//! That cannot be arranged late, since the `ROLLBACK` would undo it.
 
 use std::hash::{Hash, Hasher};
 use std::mem;
@@ -22,10 +23,13 @@ use crate::Result;
 /// that took this long is therefore confirmed by another.
 const SLOW_COMMIT: Duration = Duration::from_millis(100);
 
-/// Selects whether commits wait for a standby. Every other level than `off` is the operator's choice.
-const SEAL: &str = "SELECT CASE current_setting('synchronous_commit') WHEN 'local' THEN '' \
-     WHEN 'off' THEN left(set_config('synchronous_commit', 'on', true), 0) || current_setting('synchronous_standby_names') \
-     ELSE current_setting('synchronous_standby_names') END";
+/// Selects the commit's level, and its standbys. Every other level than `off` is the operator's choice.
+const SEAL: &str = "SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true), \
+     current_setting('synchronous_standby_names')";
+/// It names nothing of idem's, since the body may have taken a role without rights there. The
+/// function is one that fails with the text that it is given.
+const LATE_FENCE: &str = "DECLARE idem CURSOR WITH HOLD FOR SELECT cursor_to_xml('a COMMIT inside an #[idempotent] \
+     handler would part its claim from its effects; return Ok to commit', 0, true, true, '')";
 /// A role that may not see a sender's state takes any for the standby.
 const FIND_STANDBY: &str = "SELECT 'found' FROM pg_stat_get_wal_senders() \
      WHERE coalesce(sync_state, 'sync') IN ('sync', 'quorum') LIMIT 1";
@@ -74,7 +78,7 @@ impl Dialect for Postgres {
     }
 
     fn begin_sql(session: &mut Session, terms: Terms) -> String {
-        let tag = sessions::tag(Self::KIND, terms.token);
+        let tag = || sessions::tag(Self::KIND, terms.token);
         if !terms.purpose.runs_bodies() {
             let spare = if mem::take(&mut session.has_spare) {
                 "ROLLBACK;"
@@ -82,7 +86,8 @@ impl Dialect for Postgres {
                 ""
             };
             return format!(
-                "{spare}BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = $schema; {tag}"
+                "{spare}BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = $schema; {}",
+                tag()
             );
         }
         // The chained transaction is as writable as the first one was.
@@ -90,20 +95,29 @@ impl Dialect for Postgres {
             "",
             |_| "SET default_transaction_read_only = on; END AND CHAIN;",
         );
-        let begin = format!(
-            "BEGIN; {protect} DECLARE idem CURSOR WITH HOLD FOR SELECT idem_fence(); {tag}"
-        );
+        let mut begin = format!("BEGIN; {protect}");
+        // Otherwise the guard comes in the same round trip, and takes the tag.
+        if !terms.is_unfenced {
+            begin += "DECLARE idem CURSOR WITH HOLD FOR SELECT idem_fence();";
+            begin += &tag();
+        }
         if terms.purpose == Purpose::Group {
-            return format!(
-                "{begin}; SET LOCAL lock_timeout = {}",
-                milliseconds(GROUP_LOCK_WAIT)
-            );
+            let wait = milliseconds(GROUP_LOCK_WAIT);
+            return format!("{begin}; SET LOCAL lock_timeout = {wait}");
         }
         begin
     }
 
-    fn check_sql(_: &Session) -> Option<&'static str> {
-        Some("MOVE 0 IN idem")
+    fn check_sql(terms: Terms) -> Option<&'static str> {
+        Some(if terms.is_unfenced {
+            "SELECT"
+        } else {
+            "MOVE 0 IN idem"
+        })
+    }
+
+    fn late_fence_sql(session: &Session) -> Option<&'static str> {
+        session.restore.map(|_| LATE_FENCE)
     }
 
     async fn commit(
@@ -116,7 +130,7 @@ impl Dialect for Postgres {
                 .await
                 .map(|()| Durability::Sure);
         }
-        let close = if terms.purpose.runs_bodies() {
+        let close = if terms.purpose.runs_bodies() && !terms.is_unfenced {
             "CLOSE idem;"
         } else {
             ""
@@ -218,7 +232,8 @@ impl Session {
         ));
         let reply = script.run::<Postgres>(connection, None).await?;
         self.has_spare = spare;
-        self.replicates = !reply.row()?.get::<String>(0)?.is_empty();
+        let (level, standbys): (String, String) = (reply.row()?.get(0)?, reply.row()?.get(1)?);
+        self.replicates = level != "local" && !standbys.is_empty();
         Ok(reply.rows.len() > 1)
     }
 }

@@ -16,6 +16,7 @@ use crate::Result;
 pub struct Sql {
     text: String,
     parameters: Vec<Parameter>,
+    pub(super) is_kept: bool,
 }
 
 impl Sql {
@@ -24,12 +25,23 @@ impl Sql {
         Self {
             text: text.into(),
             parameters: Vec::new(),
+            is_kept: false,
         }
     }
 
     pub(crate) fn bind(mut self, value: impl Into<Parameter>) -> Self {
         self.parameters.push(value.into());
         self
+    }
+
+    /// Has it stay prepared, except behind a pooler. That takes a place in the application's
+    /// statement cache, so it is for the few texts that every call sends.
+    #[allow(dead_code)]
+    pub(crate) fn kept(self) -> Self {
+        Self {
+            is_kept: true,
+            ..self
+        }
     }
 
     /// Ends an `INSERT` so that it skips a row whose primary key, which holds `column`, is taken.
@@ -65,11 +77,13 @@ impl Sql {
         if self.parameters.is_empty() {
             return Reply::to(sqlx::raw_sql(AssertSqlSafe(text)), connection).await;
         }
+        let (mut arguments, mut parameters) =
+            (DB::Arguments::default(), self.parameters.into_iter());
+        let bound = parameters.try_for_each(|parameter| DB::bind(parameter, &mut arguments));
         let query = QueryParts {
             sql: AssertSqlSafe(text).into_sql_str(),
-            arguments: DB::arguments(self.parameters).map(Some),
-            // A kept statement would crowd the application's cache, and be lost behind a pooler.
-            persistent: false,
+            arguments: bound.map(|()| Some(arguments)),
+            persistent: self.is_kept,
         };
         Reply::to(query, connection).await
     }

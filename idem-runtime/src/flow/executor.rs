@@ -8,7 +8,7 @@ use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use sqlx::{Acquire, Describe, Either, Execute, Executor, SqlStr, Transaction};
 
 use super::Tx;
-use super::statement::{all_begin_with, any_begins_with, commits, ending_keyword};
+use super::statement::{PLAIN, all_begin_with, any_begins_with, commits, ending_keyword, is_plain};
 use crate::db::{Kind, QueryParts};
 use crate::{Backend, Error, ErrorKind, Result};
 
@@ -31,15 +31,14 @@ impl<DB: Backend> Tx<DB> {
                 .clone());
         }
         self.check_shareable(sql.as_str())?;
-        self.check_routines(sql.as_str())?;
-        if DB::KIND == Kind::Postgres
-            && any_begins_with(
-                sql.as_str(),
-                DB::KIND,
-                &["RELEASE", "ROLLBACK", "SAVEPOINT"],
-            )
-        {
-            self.twins.note_own_savepoint();
+        let is_prepared = !matches!(arguments, Ok(None));
+        if !is_plain(sql.as_str(), DB::KIND, is_prepared) {
+            self.check_routines(sql.as_str())?;
+            self.raise_fence();
+            let savepoints = ["RELEASE", "ROLLBACK", "SAVEPOINT"];
+            if DB::KIND == Kind::Postgres && any_begins_with(sql.as_str(), DB::KIND, &savepoints) {
+                self.twins.note_own_savepoint();
+            }
         }
         self.has_sent = true;
         self.twins.note_statement(false);
@@ -52,7 +51,6 @@ impl<DB: Backend> Tx<DB> {
 
     /// Where the fence cannot refuse a commit, refuses what could hide one.
     fn check_routines(&mut self, sql: &str) -> Result<()> {
-        const PLAIN: &[&str] = &["DELETE", "INSERT", "REPLACE", "SELECT", "UPDATE", "WITH"];
         if self.work.transaction.refuses_commits() || all_begin_with(sql, DB::KIND, PLAIN) {
             return Ok(());
         }

@@ -69,7 +69,6 @@ impl<DB: Backend> Work<DB> {
 
     /// The transaction's one `B`, to add to now. It is written after the staged rows, without what
     /// was added for bodies that failed.
-    #[allow(dead_code)]
     pub(super) fn deferred<B: Buffer<DB> + Default>(&mut self) -> &mut B {
         let Deferred { buffers, uses } = self.deferred.get_mut();
         let found = buffers.iter().position(|it| (&**it as &dyn Any).is::<B>());

@@ -39,6 +39,9 @@ pub(crate) async fn begin<DB: Backend>(
                 Some(first) => first,
                 None => store.transaction(purpose, wait).await?,
             };
+            if !messages.iter().any(|message| message.state.needs_fence()) {
+                transaction.put_off_fence();
+            }
             match timeout(
                 wait.saturating_add(GRACE),
                 judge(&mut transaction, messages, wait),

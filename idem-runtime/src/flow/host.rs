@@ -12,6 +12,7 @@ use super::objects::objects;
 use super::record::{self, Recorder};
 use super::savepoint::Savepoint;
 use super::slot::{Answered, Ticket};
+use super::withdraw::withdraw;
 use super::{Ambient, Answer, Fate, Handback, Loan, Tx, Verdict, guard};
 use crate::db::{Kind, in_background};
 use crate::identity::Guard;
@@ -345,17 +346,6 @@ async fn commit_with_group<DB: Backend>(
         })
         .ok()?;
     learned.await.ok()
-}
-
-/// Takes a body's rows and its claim out of the group's transaction.
-fn withdraw<DB: Backend>(tx: &mut Tx<DB>) {
-    tx.work.keep_buffered(tx.inherited);
-    tx.work.go_back_to(tx.start);
-    if let Guard::Claim(claim) = &tx.ambient.message().guard {
-        let delete = claims::delete(claim.digest);
-        tx.work
-            .queue(|connection| Box::pin(async move { connection.run(delete).await.map(drop) }));
-    }
 }
 
 fn explain_wait(error: Error, message: &Message) -> Error {

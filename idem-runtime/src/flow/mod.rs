@@ -24,6 +24,7 @@ mod telemetry;
 mod twins;
 mod tx;
 mod verdict;
+mod withdraw;
 
 pub use self::ambient::Ambient;
 pub(crate) use self::attempt::Use;

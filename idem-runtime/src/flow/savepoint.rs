@@ -30,6 +30,8 @@ impl<'a, DB: Backend> Savepoint<'a, DB> {
         }
         tx.check_usable().await?;
         tx.write_buffer().await?;
+        tx.raise_fence();
+        tx.check_not_ended()?;
         let inner = tx.ambient.nested(Arc::clone(message));
         (tx.in_doubt, tx.has_sent) = (true, true);
         let savepoint = Self {

@@ -6,6 +6,19 @@ use super::lexer::{Token, tokens};
 use crate::db::Kind;
 use crate::tables::catalog::Object;
 
+/// The first words of statements that cannot end a transaction.
+pub(super) const PLAIN: &[&str] = &["DELETE", "INSERT", "REPLACE", "SELECT", "UPDATE", "WITH"];
+
+/// Whether `sql` is sure to be one such statement, however the server reads its quotes.
+pub(super) fn is_plain(sql: &str, kind: Kind, is_prepared: bool) -> bool {
+    // SQLite's driver prepares a script piece by piece.
+    let is_single = is_prepared && kind != Kind::Sqlite || !sql.contains(';');
+    is_single
+        && tokens(sql, kind)
+            .next()
+            .is_some_and(|first| first.among(PLAIN).is_some())
+}
+
 /// The first word of the first statement in `sql` that ends a transaction.
 pub(super) fn ending_keyword(
     sql: &str,

@@ -85,6 +85,7 @@ impl<DB: Backend> Tx<DB> {
 
     /// The connection, on which idem sees nothing. It is `bare` unless a savepoint is opened at once.
     fn hand_out(&mut self, bare: bool) -> &mut DB::Connection {
+        self.raise_fence();
         if self.group.is_some() {
             self.stop_sharing("it uses the bare connection, where idem cannot see what it sets");
             // A COMMIT there would keep the claims of bodies that have not run.
@@ -104,6 +105,17 @@ impl<DB: Backend> Tx<DB> {
         self.work.transaction.unseen = true;
         self.twins.protect(&mut self.work.transaction, bare);
         self.work.transaction.raw_mut().0
+    }
+
+    /// To be called before anything that could end the transaction, or make a savepoint. The
+    /// handler's later transactions begin with their fence.
+    pub(super) fn raise_fence(&mut self) {
+        if self.work.transaction.is_unfenced() {
+            self.ambient.attempt().message.state.needed_fence();
+            if let Err(error) = self.work.transaction.start_fence() {
+                self.spoiled.get_or_insert(error);
+            }
+        }
     }
 
     /// Writes the rows that are staged in this transaction. Any statement on `tx` does

@@ -4,7 +4,7 @@
 use parking_lot::Mutex;
 
 /// The most rows in one statement. More save nothing, and would each be another text to prepare.
-pub(super) const MOST_ROWS: usize = 256;
+pub(super) const MOST_ROWS: usize = 512;
 const OFTEN: u8 = 16;
 const MOST_KEPT: usize = 6;
 

@@ -1,6 +1,7 @@
 //! Inserts that wait for the flush, where those of a whole group go out as a few statements.
 
 mod counts;
+mod padding;
 mod plan;
 mod rows;
 mod statement;

@@ -1,8 +1,9 @@
 //! Which staged rows go out together, and in what order.
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hasher};
+use std::ptr;
 
 use super::counts::MOST_ROWS;
 use super::statement::{Statement, values};
@@ -22,6 +23,8 @@ pub(super) struct Row<DB: Backend> {
 /// The rows of one statement to be sent.
 pub(super) struct Run<DB: Backend> {
     pub(super) rows: Vec<Row<DB>>,
+    /// How many it may have.
+    room: usize,
     size: usize,
     keys: HashSet<u64>,
 }
@@ -38,8 +41,20 @@ pub(super) struct Licence {
 
 impl<DB: Backend> Row<DB> {
     /// Types count, because sqlx prepares a text once for whichever it meets first.
-    fn shape(&self) -> (&'static str, TypeId) {
-        (self.statement.text, (&*self.values as &dyn Any).type_id())
+    fn has_shape_of(&self, other: &Self) -> bool {
+        let types = |row: &Self| (&*row.values as &dyn Any).type_id();
+        let (this, that) = (self.statement, other.statement);
+        (ptr::eq(this, that) || this.text == that.text) && types(self) == types(other)
+    }
+
+    /// How many like it can share a statement.
+    fn room(&self, licence: Licence) -> usize {
+        let Statement { row, tail, .. } = self.statement;
+        let joins = licence.joins && (licence.may_fail || !self.needs_own_key());
+        if !joins || values(tail).next().is_some() {
+            return 1;
+        }
+        MOST_ROWS.min(most_parameters::<DB>() / values(row).count().max(1))
     }
 
     /// PostgreSQL refuses an upsert that meets one row twice.
@@ -63,20 +78,19 @@ impl<DB: Backend> Run<DB> {
         self.rows[0].statement
     }
 
-    fn takes(&self, row: &Row<DB>, key: Option<u64>, licence: Licence) -> bool {
-        let most_parameters = if DB::KIND == Kind::Sqlite {
-            32_766
-        } else {
-            65_535
-        };
-        licence.joins
-            && (licence.may_fail || !row.needs_own_key())
-            && self.rows[0].shape() == row.shape()
-            && values(row.statement.tail).next().is_none()
-            && self.rows.len() < MOST_ROWS
-            && (self.rows.len() + 1) * values(row.statement.row).count() <= most_parameters
+    fn takes(&self, row: &Row<DB>, key: Option<u64>) -> bool {
+        self.rows.len() < self.room
+            && self.rows[0].has_shape_of(row)
             && self.size + row.size <= MOST_BYTES
             && key.is_none_or(|key| !self.keys.contains(&key))
+    }
+}
+
+pub(super) fn most_parameters<DB: Backend>() -> usize {
+    if DB::KIND == Kind::Sqlite {
+        32_766
+    } else {
+        65_535
     }
 }
 
@@ -96,13 +110,14 @@ pub(super) fn runs<DB: Backend>(rows: Vec<Row<DB>>, licence: Licence) -> Vec<Run
             .rev()
             .take(FURTHEST)
             .find(|run| !passes(run));
-        match nearest.filter(|run| run.takes(&row, key, licence)) {
+        match nearest.filter(|run| run.takes(&row, key)) {
             Some(run) => {
                 run.size += row.size;
                 run.keys.extend(key);
                 run.rows.push(row);
             }
             None => runs.push(Run {
+                room: row.room(licence),
                 size: row.size,
                 keys: key.into_iter().collect(),
                 rows: vec![row],

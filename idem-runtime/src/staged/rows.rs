@@ -4,8 +4,10 @@ use std::any::Any;
 use std::mem;
 
 use futures_util::future::BoxFuture;
+use sqlx::error::BoxDynError;
 use sqlx::{AssertSqlSafe, Executor, SqlSafeStr};
 
+use super::padding::padded;
 use super::plan::{self, Licence, MOST_BYTES, Row, Run};
 use super::statement::{Statement, values};
 use super::values::Values;
@@ -81,7 +83,9 @@ impl<DB: Backend> Buffer<DB> for Rows<DB> {
         let runs = plan::runs(mem::take(&mut self.queued), licence);
         Box::pin(async move {
             for run in runs {
-                let query = query(run, connection.keeps_statements())?;
+                let query = query(&run, connection.keeps_statements(), licence.may_fail)
+                    .map_err(sqlx::Error::Encode)?;
+                drop(run);
                 let (raw, activity) = connection.raw_mut();
                 activity.watch(DB::executor(raw).execute(query)).await?;
             }
@@ -90,20 +94,36 @@ impl<DB: Backend> Buffer<DB> for Rows<DB> {
     }
 }
 
-fn query<DB: Backend>(run: Run<DB>, may_persist: bool) -> sqlx::Result<QueryParts<DB>> {
+fn query<DB: Backend>(
+    run: &Run<DB>,
+    may_persist: bool,
+    is_group: bool,
+) -> Result<QueryParts<DB>, BoxDynError> {
     let (statement, count) = (run.statement(), run.rows.len());
     let mut arguments = DB::Arguments::default();
-    for row in run.rows {
-        // Only a row that goes by itself has values after it.
-        for index in values(statement.row).chain(values(statement.tail)) {
-            row.values
-                .bind(index, &mut arguments)
-                .map_err(sqlx::Error::Encode)?;
+    // If the database reads it otherwise after all, a group's calls run again alone.
+    let padded = if may_persist && is_group {
+        padded(run, &mut arguments)?
+    } else {
+        None
+    };
+    let (sql, persistent) = if let Some(sql) = padded {
+        (sql, true)
+    } else {
+        for row in &run.rows {
+            // Only a row that goes by itself has values after it.
+            for index in values(statement.row).chain(values(statement.tail)) {
+                row.values.bind(index, &mut arguments)?;
+            }
         }
-    }
+        (
+            statement.sql(count, DB::KIND),
+            may_persist && statement.counts.note(count),
+        )
+    };
     Ok(QueryParts {
-        sql: AssertSqlSafe(statement.sql(count, DB::KIND)).into_sql_str(),
+        sql: AssertSqlSafe(sql).into_sql_str(),
         arguments: Ok(Some(arguments)),
-        persistent: may_persist && statement.counts.note(count),
+        persistent,
     })
 }

@@ -13,6 +13,15 @@ pub enum Piece {
     Value(usize),
 }
 
+impl Piece {
+    pub(super) fn text(&self) -> Option<&'static str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Value(_) => None,
+        }
+    }
+}
+
 /// One use of `stage!`.
 pub struct Statement {
     /// As it was written.

@@ -45,7 +45,7 @@ impl Default for GroupSize {
 }
 
 impl GroupSize {
-    pub(crate) const LARGEST: usize = 256;
+    pub(crate) const LARGEST: usize = 512;
 
     pub(crate) fn get(&self) -> usize {
         let learned = self.learned.lock();

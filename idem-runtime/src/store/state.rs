@@ -10,6 +10,7 @@ use crate::identity::Identity;
 pub(crate) struct HandlerState {
     pub(crate) group_size: GroupSize,
     calls_out: AtomicBool,
+    needs_fence: AtomicBool,
 }
 
 impl HandlerState {
@@ -17,12 +18,22 @@ impl HandlerState {
         Self {
             group_size: GroupSize::default(),
             calls_out: calls_out.into(),
+            needs_fence: false.into(),
         }
     }
 
     /// Whether it is known to call out: from its attribute, or because a run asked for a key.
     pub(crate) fn calls_out(&self) -> bool {
         self.calls_out.load(Relaxed)
+    }
+
+    /// Whether a body has ever done more than send plain statements on `tx`.
+    pub(crate) fn needs_fence(&self) -> bool {
+        self.needs_fence.load(Relaxed)
+    }
+
+    pub(crate) fn needed_fence(&self) {
+        self.needs_fence.store(true, Relaxed);
     }
 
     pub(crate) fn asked_for_a_key(&self) {

@@ -32,19 +32,19 @@ pub(crate) async fn insert<DB: Backend>(
     claims: &[&Claim],
     wait: Duration,
 ) -> Result<Vec<Digest>> {
-    let wait_ms = milliseconds(wait);
+    let (tag, wait_ms) = (connection.token(), milliseconds(wait));
     let script = match (DB::KIND, claims) {
         (Kind::MySql, _) => return insert_and_count(connection, claims, wait).await,
         (Kind::Postgres, [claim]) => {
             let (digest, handler, fingerprint) = (claim.digest, claim.handler, fingerprint(claim));
             let call = format!(
-                "SELECT idem_claim_one_in($schema,'{digest}',{handler},{fingerprint},'{wait_ms}')"
+                "SELECT idem_claim_one_in($schema,{tag},'{digest}',{handler},{fingerprint},'{wait_ms}')"
             );
             let won: String = connection.guard(call, wait).await?.row()?.get(0)?;
             return Ok(Vec::from_iter((won != "t").then_some(digest)));
         }
         (Kind::Postgres, _) => format!(
-            "SELECT unnest( idem_claim_in($schema, '{{{}}}', '{{{}}}', '{{{}}}', '{wait_ms}'))",
+            "SELECT unnest( idem_claim_in($schema,{tag}, '{{{}}}', '{{{}}}', '{{{}}}', '{wait_ms}'))",
             list(claims, |claim| claim.digest.simple()),
             list(claims, |claim| claim.handler),
             list(claims, |claim| fingerprint(claim)),
@@ -155,6 +155,18 @@ pub(crate) async fn claimed_at<DB: Backend>(
 
 pub(crate) fn delete(digest: Digest) -> Sql {
     Sql::new("DELETE FROM idem_claims WHERE digest = ?").bind(digest)
+}
+
+/// A statement for each, since MySQL may scan a small table for a list, and lock all of it.
+pub(crate) fn delete_each<DB: Backend>(digests: &[Digest]) -> Sql {
+    let bytes = if DB::KIND == Kind::Postgres { "" } else { "x" };
+    let delete = |digest: &Digest| {
+        format!(
+            "DELETE FROM idem_claims WHERE digest = {bytes}'{}'",
+            digest.simple()
+        )
+    };
+    Sql::new(digests.iter().map(delete).collect::<Vec<_>>().join(";"))
 }
 
 /// One handler's claims in one sample, scaled to the share of the table that it stands for.

@@ -31,7 +31,8 @@ pub(crate) async fn take<DB: Backend>(
         Kind::Postgres => {
             let digests = list(digests, |digest| digest.simple());
             format!(
-                "SELECT idem_lock_in($schema, '{{{digests}}}', '{}')",
+                "SELECT idem_lock_in($schema, {}, '{{{digests}}}', '{}')",
+                connection.token(),
                 milliseconds(wait)
             )
         }

@@ -19,7 +19,7 @@ pub(crate) async fn advance<DB: Backend>(
     advances: &[&Advance],
     wait: Duration,
 ) -> Result<Vec<(Digest, Option<Held>)>> {
-    let wait_ms = milliseconds(wait);
+    let (tag, wait_ms) = (connection.token(), milliseconds(wait));
     let script = match (DB::KIND, advances) {
         // Each assignment sees those before it, so `version` changes last.
         (Kind::MySql, _) => format!(
@@ -36,7 +36,7 @@ pub(crate) async fn advance<DB: Backend>(
         (Kind::Postgres, [one]) => {
             let (entity, version, claim) = (one.entity, hex::encode(&one.version), one.claim);
             let call = format!(
-                "SELECT idem_advance_one_in($schema,'{entity}','{}','{}',decode('{version}','hex'),'{claim}','{wait_ms}')",
+                "SELECT idem_advance_one_in($schema,{tag},'{entity}','{}','{}',decode('{version}','hex'),'{claim}','{wait_ms}')",
                 one.stream, one.scope
             );
             let prior: Option<Vec<u8>> = connection.guard(call, wait).await?.row()?.optional(0)?;
@@ -45,7 +45,7 @@ pub(crate) async fn advance<DB: Backend>(
             return Ok(vec![(entity, held)]);
         }
         (Kind::Postgres, _) => format!(
-            "SELECT * FROM idem_advance_in($schema, '{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{wait_ms}')",
+            "SELECT * FROM idem_advance_in($schema,{tag}, '{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{{{}}}', '{wait_ms}')",
             list(advances, |advance| advance.entity.simple()),
             list(advances, |advance| advance.stream),
             list(advances, |advance| advance.scope),

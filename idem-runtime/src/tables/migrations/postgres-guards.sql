@@ -2,63 +2,65 @@ CREATE TABLE idem_locks (digest uuid PRIMARY KEY);
 
 CREATE TABLE idem_callers (handler integer PRIMARY KEY);
 
--- Until the transaction ends, has the server notice within two minutes that the client's host is gone.
-CREATE FUNCTION idem_keep_alive() RETURNS text LANGUAGE sql AS $$
-    SELECT set_config('tcp_keepalives_idle', '30', true) || set_config('tcp_keepalives_interval', '8', true)
+-- Until the transaction ends, tags it for the watchdog, and has the server notice within two minutes
+-- that the client's host is gone.
+CREATE FUNCTION idem_watch(tag integer) RETURNS text LANGUAGE sql AS $$
+    SELECT pg_try_advisory_xact_lock_shared(1768187245, tag)::text
+        || set_config('tcp_keepalives_idle', '30', true) || set_config('tcp_keepalives_interval', '8', true)
 $$;
 
 -- The guards, on the tables in `home` whatever the caller's search_path. The SET clause gives that back.
 -- This one returns the claims that were taken already, since those are usually none.
-CREATE FUNCTION idem_claim_in(home text, uuid[], integer[], bigint[], text)
+CREATE FUNCTION idem_claim_in(home text, tag integer, uuid[], integer[], bigint[], text)
 RETURNS uuid[] LANGUAGE plpgsql SET search_path = '' AS $$
 DECLARE
     won uuid[];
 BEGIN
     home := set_config('search_path', quote_ident(home), true);
-    home := idem_keep_alive();
-    won := idem_claim($2, $3, $4, $5);
-    IF cardinality(won) = cardinality($2) THEN
+    home := idem_watch(tag);
+    won := idem_claim($3, $4, $5, $6);
+    IF cardinality(won) = cardinality($3) THEN
         RETURN '{}';
     END IF;
-    RETURN ARRAY(SELECT unnest($2) EXCEPT SELECT unnest(won));
+    RETURN ARRAY(SELECT unnest($3) EXCEPT SELECT unnest(won));
 END
 $$;
 
-CREATE FUNCTION idem_claim_one_in(home text, uuid, integer, bigint, text)
+CREATE FUNCTION idem_claim_one_in(home text, tag integer, uuid, integer, bigint, text)
 RETURNS boolean LANGUAGE plpgsql SET search_path = '' AS $$
 BEGIN
     home := set_config('search_path', quote_ident(home), true);
-    home := idem_keep_alive();
-    RETURN idem_claim_one($2, $3, $4, $5);
+    home := idem_watch(tag);
+    RETURN idem_claim_one($3, $4, $5, $6);
 END
 $$;
 
-CREATE FUNCTION idem_advance_in(home text, uuid[], bigint[], bigint[], text[], uuid[], text)
+CREATE FUNCTION idem_advance_in(home text, tag integer, uuid[], bigint[], bigint[], text[], uuid[], text)
 RETURNS TABLE (locked uuid, held_version bytea, held_claim uuid) LANGUAGE plpgsql SET search_path = '' AS $$
 BEGIN
     home := set_config('search_path', quote_ident(home), true);
-    home := idem_keep_alive();
-    RETURN QUERY SELECT * FROM idem_advance($2, $3, $4, $5, $6, $7);
+    home := idem_watch(tag);
+    RETURN QUERY SELECT * FROM idem_advance($3, $4, $5, $6, $7, $8);
 END
 $$;
 
-CREATE FUNCTION idem_advance_one_in(home text, uuid, bigint, bigint, bytea, uuid, text)
+CREATE FUNCTION idem_advance_one_in(home text, tag integer, uuid, bigint, bigint, bytea, uuid, text)
 RETURNS bytea LANGUAGE plpgsql SET search_path = '' AS $$
 BEGIN
     home := set_config('search_path', quote_ident(home), true);
-    home := idem_keep_alive();
-    RETURN idem_advance_one($2, $3, $4, $5, $6, $7);
+    home := idem_watch(tag);
+    RETURN idem_advance_one($3, $4, $5, $6, $7, $8);
 END
 $$;
 
 -- A row that was inserted and deleted keeps others from inserting it until the transaction ends.
-CREATE FUNCTION idem_lock_in(home text, digests uuid[], wait_ms text)
+CREATE FUNCTION idem_lock_in(home text, tag integer, digests uuid[], wait_ms text)
 RETURNS void LANGUAGE plpgsql SET search_path = '' SET lock_timeout = 0 SET enable_seqscan = off AS $$
 DECLARE
     inserted tid[];
 BEGIN
     home := set_config('search_path', quote_ident(home), true) || set_config('lock_timeout', wait_ms, true);
-    home := idem_keep_alive();
+    home := idem_watch(tag);
     WITH locks AS (INSERT INTO idem_locks SELECT unnest(digests) ON CONFLICT DO NOTHING RETURNING ctid)
     SELECT array_agg(ctid) INTO inserted FROM locks;
     -- Not through the index, where serializable transactions with other keys would conflict.
