@@ -9,14 +9,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use idem_runtime::{Backend, Outcome, Slot, Store};
+use idem_runtime::{Backend, Slot, Store};
 use serde::de::DeserializeOwned;
 
 use crate::backoff::Backoff;
 use crate::policy::{Classifier, Failure};
 use crate::runner::{self, Callbacks, Handler, OrderBy};
 use crate::settings::Settings;
-use crate::{BoxError, Error, HandlerError, Health, Message, Source, Verdict};
+use crate::{BoxError, Error, Handled, HandlerError, Health, Message, Source, Verdict};
 
 /// Feeds a source's messages to a handler, and acks each only after its commit.
 ///
@@ -205,7 +205,8 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
     ) -> Result<(), Error>
     where
         M: DeserializeOwned,
-        Fut: Future<Output = Result<Outcome<T>, E>> + Send + 'static,
+        Fut: Future<Output = Result<T, E>> + Send + 'static,
+        T: Handled,
         E: HandlerError<Via>,
     {
         self.run_with(|message| json(message).map(Some), handler)
@@ -224,7 +225,8 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
         handler: impl Fn(Slot<DB>, M) -> Fut + Send + Sync + 'static,
     ) -> Result<(), Error>
     where
-        Fut: Future<Output = Result<Outcome<T>, E>> + Send + 'static,
+        Fut: Future<Output = Result<T, E>> + Send + 'static,
+        T: Handled,
         E: HandlerError<Via>,
     {
         let classifier = Arc::clone(&self.classifier);
@@ -235,7 +237,7 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
             };
             let classifier = classifier.clone();
             let run = handler(slot, decoded).map(move |result| match result {
-                Ok(outcome) => Ok(matches!(outcome, Outcome::Applied(_))),
+                Ok(outcome) => Ok(outcome.is_applied()),
                 Err(error) => Err(Failure::classify(error.as_error(), &*classifier)),
             });
             Ok(Some(run.boxed()))

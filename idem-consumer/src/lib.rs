@@ -52,6 +52,7 @@ pub mod sqs;
 mod backoff;
 mod consumer;
 mod error;
+mod handled;
 mod health;
 mod message;
 mod not_a_key;
@@ -65,6 +66,7 @@ pub use idem_runtime::dead_letters::Header;
 
 pub use self::consumer::{Consumer, json};
 pub use self::error::{BoxError, Error, HandlerError, SourceError};
+pub use self::handled::Handled;
 pub use self::health::{Health, Pause, Report, State};
 pub use self::message::{Message, Position};
 use self::not_a_key::never_a_key;

@@ -13,15 +13,16 @@ pub fn idempotent(options: TokenStream, item: &TokenStream) -> TokenStream {
         Ok(function) => function,
         Err(error) => return fallback::unchanged(item, &error),
     };
-    let shape = match Shape::of(&function) {
+    let shape = match Shape::of(&function, Options::name_replay(&options)) {
         Ok(shape) => shape,
         Err(error) => return fallback::untyped(function, &error),
     };
     let Some(body) = &function.body else {
         let mut tokens = expand::declaration(&function, &shape);
-        if !options.is_empty() {
+        if !options.is_empty() && options.to_string() != "replay" {
             let message = "a method without a body has nothing to claim, so these options would be ignored: \
-                           write a bare `#[idempotent]` here, and the options on each implementation";
+                           write a bare `#[idempotent]` here, or `#[idempotent(replay)]`, and the options on each \
+                           implementation";
             tokens.extend(syn::Error::new_spanned(options, message).into_compile_error());
         }
         return tokens;
@@ -29,9 +30,12 @@ pub fn idempotent(options: TokenStream, item: &TokenStream) -> TokenStream {
     let checked = Options::parse(options)
         .and_then(|options| Handler::new(&options, &function.sig, &shape))
         .and_then(|handler| checks::run(handler, &function.sig, &shape, body));
-    let call = match checked {
-        Ok(checked) => expand::call(&checked, &function.sig, &shape),
-        Err(error) => fallback::call(&error, &shape),
+    let (call, replay_secs) = match checked {
+        Ok(checked) => (
+            expand::call(&checked, &function.sig, &shape),
+            checked.handler.replay_secs,
+        ),
+        Err(error) => (fallback::call(&error, &shape), None),
     };
-    expand::handler(&function, &shape, body, &call)
+    expand::handler(&function, &shape, body, &call, replay_secs)
 }

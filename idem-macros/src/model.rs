@@ -54,6 +54,8 @@ pub struct Handler {
     pub fields: Vec<Field>,
     pub stream: Option<String>,
     pub retention_secs: Option<u64>,
+    /// With `replay`, how long a reply is kept; `None` is forever.
+    pub replay_secs: Option<u64>,
     pub outbound_window_secs: u64,
     pub acknowledge: Option<String>,
     /// The option, if it was given.
@@ -92,6 +94,7 @@ impl Handler {
                 .get(option)
                 .map_or(Ok(Some(default)), Setting::seconds)
         };
+        let retention_secs = seconds("retention", 35 * DAY_SECS)?;
         Ok(Self {
             fields: fields(&lists, sig, shape)?,
             name: name(options, sig)?,
@@ -100,7 +103,8 @@ impl Handler {
                 .get("stream")
                 .map(Setting::durable_name)
                 .transpose()?,
-            retention_secs: seconds("retention", 35 * DAY_SECS)?,
+            retention_secs,
+            replay_secs: replay_secs(options, retention_secs)?,
             outbound_window_secs: seconds("outbound_window", DAY_SECS)?
                 .unwrap_or(options::LONGEST_SECS),
             acknowledge: options.get("acknowledge").map(|it| it.value.value()),
@@ -138,6 +142,7 @@ fn refuse_unused_options(options: &Options, strategy: Strategy) -> Result<()> {
     let owners: [(_, &[_]); _] = [
         ("verify", &[DedupTable, Versioned]),
         ("retention", &[DedupTable]),
+        ("replay", &[DedupTable]),
         ("entity", &[Versioned]),
         ("version", &[Versioned]),
         ("stream", &[Versioned]),
@@ -153,6 +158,25 @@ fn refuse_unused_options(options: &Options, strategy: Strategy) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn replay_secs(options: &Options, retention_secs: Option<u64>) -> Result<Option<u64>> {
+    let Some(replay) = options.get("replay") else {
+        return Ok(None);
+    };
+    let secs = replay.seconds()?;
+    if secs.unwrap_or(u64::MAX) <= retention_secs.unwrap_or(u64::MAX) {
+        return Ok(secs);
+    }
+    let retention = options.get("retention").map_or_else(
+        || "35 days unless it is given".to_owned(),
+        |retention| format!("{:?}", retention.value.value()),
+    );
+    Err(replay.error(format!(
+        "`replay` is longer than `retention`, which is {retention}: once its claim is pruned, a repeat would \
+         apply again instead of getting the reply\nhelp: shorten `replay`, or write `retention = {:?}`",
+        replay.value.value()
+    )))
 }
 
 fn refuse_generic_message(sig: &Signature, shape: &Shape) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
@@ -11,7 +11,7 @@ use syn::{Error, Expr, Ident, Lit, LitBool, LitStr, Result, Token};
 use crate::path::{self, Role};
 
 /// Every option that takes a string, with a value to show in messages.
-const OPTIONS: [(&str, &str); 12] = [
+const OPTIONS: [(&str, &str); 13] = [
     ("key", "event_id"),
     ("strategy", "dedup_table"),
     ("name", "billing.charge"),
@@ -20,6 +20,7 @@ const OPTIONS: [(&str, &str); 12] = [
     ("version", "version"),
     ("stream", "orders"),
     ("retention", "35d"),
+    ("replay", "24h"),
     ("outbound_window", "24h"),
     ("acknowledge", "what the error at start-up gives"),
     ("assume_stable", "why the key is an id"),
@@ -56,6 +57,12 @@ impl Options {
             Ok(options)
         };
         parser.parse2(tokens)
+    }
+
+    /// Whether `tokens` name `replay`, which decides the signature even if they hold a mistake.
+    pub fn name_replay(tokens: &TokenStream) -> bool {
+        let mut tokens = tokens.clone().into_iter();
+        tokens.any(|token| matches!(token, TokenTree::Ident(name) if name == "replay"))
     }
 
     pub fn get(&self, option: &str) -> Option<&Setting> {

@@ -20,12 +20,14 @@ pub struct Shape {
     pub tx_type: Type,
     pub database: Type,
     pub returns: Type,
+    /// Whether its callers get a `Reply`, and not an `Outcome`.
+    pub replays: bool,
     /// The parameters after `Tx`. The first is the message.
     pub parameters: Vec<PatType>,
 }
 
 impl Shape {
-    pub fn of(Function { sig, body, .. }: &Function) -> Result<Self> {
+    pub fn of(Function { sig, body, .. }: &Function, replays: bool) -> Result<Self> {
         if sig.asyncness.is_none() {
             let message = "a handler must be an `async fn`, since it waits for the database to claim the \
                            message and to commit\nhelp: add `async`";
@@ -51,6 +53,7 @@ impl Shape {
             tx_type: tx_type.clone(),
             database: database.clone(),
             returns: returned_result(sig, body.as_ref())?.clone(),
+            replays,
             parameters,
         })
     }
@@ -139,7 +142,7 @@ fn returned_result<'a>(sig: &'a Signature, body: Option<&Group>) -> Result<&'a T
     let may_be_result = match ungrouped(ty) {
         Type::Path(_) => {
             !is_scalar(ty)
-                && !is_named(ty, "Option Vec Box Outcome bool f32 f64")
+                && !is_named(ty, "Option Vec Box Outcome Reply bool f32 f64")
                 && !body.is_some_and(|body| ends_by_constructing(ty, body))
         }
         other => matches!(other, Type::Macro(_)),

@@ -79,6 +79,7 @@ mod flow;
 
 mod batch;
 mod outbound;
+mod replay;
 #[cfg(feature = "sql-checks")]
 mod staged;
 #[cfg(feature = "testing")]
@@ -102,10 +103,11 @@ pub use crate::db::Backend;
 use crate::error::Result;
 pub use crate::error::{Error, ErrorKind};
 pub use crate::flow::{Ambient, Outcome, RunOn, Slot, Tx};
-pub use crate::identity::StableKey;
+pub use crate::identity::{StableKey, looks_unset};
 #[cfg(feature = "reqwest")]
 pub use crate::outbound::middleware;
 pub use crate::outbound::{OutboundKey, Reconciled, Step};
+pub use crate::replay::Reply;
 pub use crate::store::{Store, StoreOptions};
 pub use crate::tables::schema::Layout;
 pub use crate::upkeep::retention::{Prune, PruneProgress, PruneReport};

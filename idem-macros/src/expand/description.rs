@@ -88,7 +88,7 @@ fn path_within_variable(field: &Field) -> String {
     }
 }
 
-fn optional(value: Option<impl ToTokens>) -> TokenStream {
+pub fn optional(value: Option<impl ToTokens>) -> TokenStream {
     value.map_or_else(
         || quote!(__idem::None),
         |value| quote!(__idem::Some(#value)),

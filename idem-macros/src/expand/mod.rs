@@ -2,6 +2,7 @@
 
 mod call;
 mod description;
+mod replay;
 mod signature;
 
 use proc_macro2::{Delimiter, Group, Span, TokenStream};
@@ -11,7 +12,7 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{GenericArgument, PathArguments, Type};
 
 pub use self::call::call;
-use self::signature::{Arguments, consumes_receiver, on, signature, spelt_out};
+use self::signature::{Arguments, consumes_receiver, on, signature, spelt_out, value_type};
 use crate::function::Function;
 use crate::signature::Shape;
 use crate::syntax::{generated_at, last_segment};
@@ -27,12 +28,13 @@ pub fn declaration(function: &Function, shape: &Shape) -> TokenStream {
     quote!(#(#attrs)* #vis #sig;)
 }
 
-/// The whole function. `call` is an expression of type `Call`.
+/// The whole function. `call` is an expression of type `Call`, and `replay_secs` is how long a reply is kept.
 pub fn handler(
     function: &Function,
     shape: &Shape,
     body: &Group,
     call: &TokenStream,
+    replay_secs: Option<u64>,
 ) -> TokenStream {
     let Function { attrs, vis, .. } = function;
     let Shape {
@@ -65,10 +67,28 @@ pub fn handler(
     } else {
         (quote!(Free), TokenStream::new())
     };
+    let mut future = quote_spanned! {Span::mixed_site()=>
+        async move {
+            #return_type
+            #[allow(clippy::no_effect_underscore_binding)]
+            let #tx_pattern: &mut #tx_type = __tx;
+            #moved
+            let __result: #returns = #block;
+            #[allow(unreachable_code)]
+            __result
+        }
+    };
+    let (mut replay, mut result) = (None, quote_spanned!(Span::mixed_site()=> __result));
+    if let Some(value) = value_type(&mut returns).filter(|_| shape.replays) {
+        replay = Some(replay::prepare(value, value.span(), replay_secs));
+        future = replay::keeping(&future, last_span(&shape.returns));
+        result = replay::result();
+    }
     let statements = quote_spanned! {Span::mixed_site()=>
         use ::idem_runtime::__private as __idem;
         #[allow(clippy::used_underscore_binding)]
         let __call = #call;
+        #replay
         #[allow(unused_mut)]
         let mut __repeat = __idem::Repeat::#repeat;
         #kept
@@ -80,15 +100,7 @@ pub fn handler(
                 __idem::None => __idem::None,
                 __idem::Some((__tx, __ambient)) => {
                     #given
-                    match __ambient.scope(async move {
-                        #return_type
-                        #[allow(clippy::no_effect_underscore_binding)]
-                        let #tx_pattern: &mut #tx_type = __tx;
-                        #moved
-                        let __result: #returns = #block;
-                        #[allow(unreachable_code)]
-                        __result
-                    }).await {
+                    match __ambient.scope(#future).await {
                         __idem::Ok(__value) => __value,
                         __idem::Err(__error) => match __run.fail(__idem::probe(&__error).holder(), __error) {
                             __idem::Ok(__kept) => {
@@ -101,7 +113,7 @@ pub fn handler(
                 }
             };
             if let __idem::Some(__result) = __run.#finish.await {
-                return __result;
+                return #result;
             }
             #after
         }

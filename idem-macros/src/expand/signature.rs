@@ -29,7 +29,7 @@ pub fn signature(written: &Signature, shape: &Shape) -> Signature {
         *input = FnArg::Typed(parameter);
     }
     if let ReturnType::Type(_, returns) = &mut sig.output {
-        **returns = with_outcome(&shape.returns);
+        **returns = with_outcome(shape);
     }
     sig
 }
@@ -44,13 +44,13 @@ pub fn on(shape: &Shape) -> Ident {
     on
 }
 
-/// `Result<Outcome<T>, E>` for `Result<T, E>`.
-fn with_outcome(returns: &Type) -> Type {
-    let mut result = spelt_out(returns);
+/// `Result<Outcome<T>, E>` or `Result<Reply<T>, E>` for `Result<T, E>`.
+fn with_outcome(shape: &Shape) -> Type {
+    let span = generated_at(shape.returns.span());
+    let outcome = Ident::new(if shape.replays { "Reply" } else { "Outcome" }, span);
+    let mut result = spelt_out(&shape.returns);
     if let Some(value) = value_type(&mut result) {
-        *value = Type::Verbatim(
-            quote_spanned!(generated_at(returns.span())=> ::idem_runtime::Outcome<#value>),
-        );
+        *value = Type::Verbatim(quote_spanned!(span=> ::idem_runtime::#outcome<#value>));
     }
     result
 }
@@ -67,7 +67,7 @@ pub fn spelt_out(returns: &Type) -> Type {
 }
 
 /// `T` in `Result<T, E>` and in `anyhow::Result<T>`.
-fn value_type(result: &mut Type) -> Option<&mut Type> {
+pub fn value_type(result: &mut Type) -> Option<&mut Type> {
     if let Type::Path(path) = result
         && let Some(last) = path
             .path

@@ -5,6 +5,7 @@ mod body;
 mod description;
 mod keys;
 mod never_panics;
+mod replay;
 #[cfg(feature = "sql-checks")]
 mod sql;
 

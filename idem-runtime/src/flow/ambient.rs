@@ -70,6 +70,11 @@ impl Ambient {
         &self.0.message
     }
 
+    /// Whether it runs inside another handler's transaction.
+    pub(crate) fn is_nested(&self) -> bool {
+        !Arc::ptr_eq(&self.0.message, &self.0.attempt.message)
+    }
+
     pub(crate) fn attempt(&self) -> &Attempt {
         &self.0.attempt
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::recall::recall;
 use super::verdict::Known;
 use super::{Verdict, Work};
 use crate::db::{Connection, Purpose, retry};
@@ -103,6 +104,10 @@ pub(super) async fn judge<DB: Backend>(
         known
             .claims
             .extend(to_verify.iter().map(|&taken| (taken, None)));
+        if messages.iter().any(|message| message.recall.is_some()) {
+            let read = Box::pin(recall(connection, messages, &mut to_verify)).await?;
+            known.claims.extend(read);
+        }
         to_verify.retain(|taken| first[taken].fingerprint.is_some());
         if !to_verify.is_empty() {
             known

@@ -15,6 +15,7 @@ mod lexer;
 mod objects;
 mod outcome;
 mod protocol;
+mod recall;
 mod record;
 mod run_on;
 mod savepoint;

@@ -71,7 +71,7 @@ impl<'a, DB: Backend> Run<'a, DB> {
                     Box::pin(Host::nested(tx, &message)).await
                 }
                 Target::Outermost(origin) => {
-                    let message = origin.store().identify(call)?;
+                    let message = origin.store().identify(origin.complete(call))?;
                     again
                         .insert(Outermost {
                             origin,

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 
 use super::{Slot, Tx};
+use crate::identity::Call;
 use crate::{Backend, Store};
 
 /// The first argument of an annotated handler.
@@ -44,6 +45,19 @@ impl<DB: Backend> Origin<'_, DB> {
             Self::Store(store) => store,
             Self::Slot(slot) => &slot.store,
             Self::SharedSlot(slot) => &slot.store,
+        }
+    }
+
+    /// Adds what its slot verifies.
+    pub(super) fn complete(&self, call: Call) -> Call {
+        let request = match self {
+            Self::Store(_) => None,
+            Self::Slot(slot) => slot.request.as_deref(),
+            Self::SharedSlot(slot) => slot.request.as_deref(),
+        };
+        match request {
+            Some(request) => call.verify("(request)", Some(request.into())),
+            None => call,
         }
     }
 

@@ -20,6 +20,7 @@ pub struct Slot<DB: Backend> {
     /// Shared by the slots of one batch.
     pub(crate) store: Arc<Store<DB>>,
     position: Option<Arc<Position<DB>>>,
+    pub(super) request: Option<Box<str>>,
 }
 
 impl<DB: Backend> Store<DB> {
@@ -29,6 +30,7 @@ impl<DB: Backend> Store<DB> {
         Slot {
             store: Arc::new(self.clone()),
             position: None,
+            request: None,
         }
     }
 }
@@ -41,6 +43,16 @@ impl<DB: Backend> Slot<DB> {
     #[must_use]
     pub fn scoped(mut self, name: impl AsRef<str>) -> Self {
         self.store = Arc::new(self.store.scoped(name));
+        self
+    }
+
+    /// Has calls on this slot verify `request`, as if their `verify` listed it: the same key with
+    /// another is a [`KeyConflict`](ErrorKind::KeyConflict), and never gets the first one's reply.
+    ///
+    /// It is for code that serves other people's handlers, and knows more of a message than they do.
+    #[must_use]
+    pub fn verifying(mut self, request: impl Into<Box<str>>) -> Self {
+        self.request = Some(request.into());
         self
     }
 
@@ -60,6 +72,7 @@ impl<DB: Backend> Slot<DB> {
         let slot = Self {
             store: Arc::clone(store),
             position: Some(Arc::clone(&position)),
+            request: None,
         };
         (slot, position)
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::implementor::Implementor;
 use super::{
-    Advance, Claim, Fingerprint, Guard, Handler, Identity, InvalidKey, Scope, Strategy, Version,
-    VersionPart, digest, refuse_placeholder,
+    Advance, Claim, Fingerprint, Guard, Handler, Identity, InvalidKey, Recall, ReplyCell, Scope,
+    Strategy, Version, VersionPart, digest, refuse_placeholder,
 };
 
 /// The fields that the attribute read from one message.
@@ -17,6 +17,7 @@ pub struct Call {
     entity: Vec<String>,
     version: Version,
     verify: Vec<(&'static str, Option<String>)>,
+    pub(crate) reply: Option<ReplyCell>,
     /// The first reason found why the message has no identity.
     fault: Option<InvalidKey>,
 }
@@ -30,6 +31,7 @@ impl Call {
             entity: Vec::new(),
             version: Version::default(),
             verify: Vec::new(),
+            reply: None,
             fault: None,
         }
     }
@@ -110,6 +112,10 @@ impl Call {
             }),
             Strategy::Natural => Guard::None,
         };
+        let recall = self.reply.map(|cell| Recall {
+            fingerprint: digest::full_fingerprint(&self.verify),
+            cell,
+        });
         let (scope, key, version) = (Arc::clone(scope), self.key, self.version);
         Ok(Identity {
             handler,
@@ -118,6 +124,7 @@ impl Call {
             version,
             digest,
             guard,
+            recall,
         })
     }
 }

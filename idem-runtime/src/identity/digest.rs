@@ -33,6 +33,13 @@ impl Fields {
             .fold(self, |hash, field| hash.with(field.as_ref()))
     }
 
+    fn with_optional(self, field: Option<&str>) -> Self {
+        match field {
+            Some(field) => self.with("some").with(field),
+            None => self.with("none"),
+        }
+    }
+
     fn first<const N: usize>(self) -> [u8; N] {
         let hash = self.0.finalize();
         std::array::from_fn(|index| hash[index])
@@ -120,6 +127,19 @@ pub(crate) fn stream_id(name: &str) -> i64 {
     i64::from_be_bytes(Fields::tagged("idem/1/stream").with(name).first())
 }
 
+/// The `verify` fields of a message, with their paths, in as many bits as its claim.
+pub(crate) fn full_fingerprint(fields: &[(&str, Option<String>)]) -> Digest {
+    let add = |hash: Fields, (path, value): &(&str, Option<String>)| {
+        hash.with(path).with_optional(value.as_deref())
+    };
+    Uuid::from_bytes(
+        fields
+            .iter()
+            .fold(Fields::tagged("idem/2/reply"), add)
+            .first(),
+    )
+}
+
 /// The `verify` fields of a message: 16 bits for which fields they are, 48 for their values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Fingerprint(pub(crate) i64);
@@ -130,10 +150,7 @@ impl Fingerprint {
         let mut values = Fields::tagged("idem/1/verify-values");
         for (path, value) in fields {
             paths = paths.with(path);
-            values = match value {
-                Some(value) => values.with("some").with(value),
-                None => values.with("none"),
-            };
+            values = values.with_optional(value.as_deref());
         }
         let mut bytes = [0; 8];
         bytes[..2].copy_from_slice(&paths.first::<2>());

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Digest, Fingerprint, Handler, Scope, Version};
+use super::{Digest, Fingerprint, Handler, Recall, Scope, Version};
 
 /// One message, for one handler, in one scope.
 pub(crate) struct Identity {
@@ -13,6 +13,7 @@ pub(crate) struct Identity {
     pub(crate) version: Version,
     pub(crate) digest: Digest,
     pub(crate) guard: Guard,
+    pub(crate) recall: Option<Recall>,
 }
 
 /// What a message has to win in the database before its body may run.

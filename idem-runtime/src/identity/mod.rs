@@ -7,6 +7,7 @@ mod handler;
 mod implementor;
 mod message;
 mod placeholder;
+mod recall;
 mod stable_key;
 mod version;
 
@@ -16,7 +17,10 @@ pub(crate) use self::digest::{Digest, Fingerprint, InvalidKey, Scope};
 pub(crate) use self::handler::linked_handlers;
 pub use self::handler::{Handler, Registration, Strategy};
 pub(crate) use self::message::{Advance, Claim, Guard, Identity, Quoted};
+pub use self::placeholder::looks_unset;
 pub(crate) use self::placeholder::refuse_placeholder;
+pub use self::recall::Replays;
+pub(crate) use self::recall::{Recall, ReplyCell, SharedReply, program_replays};
 pub use self::stable_key::StableKey;
 pub(crate) use self::version::Version;
 pub use self::version::VersionPart;

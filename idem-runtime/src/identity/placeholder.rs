@@ -1,6 +1,6 @@
 //! Text that producers send in the place of an id. Messages without an id are not one message.
 
-use super::{Handler, InvalidKey};
+use super::{Handler, InvalidKey, digest};
 
 /// What programming languages print for a missing value. No part of an id is spelt like this.
 const NULLS: [&str; 9] = [
@@ -23,6 +23,13 @@ const DEFAULTS: [&str; 5] = [
     "unset",
     "ffffffff-ffff-ffff-ffff-ffffffffffff",
 ];
+
+/// Whether `id` is blank or a placeholder, such as `undefined`, `0` or the nil UUID, which a handler
+/// would refuse as its whole key. Check an id with this before you make it part of a longer one.
+#[must_use]
+pub fn looks_unset(id: &str) -> bool {
+    !digest::is_usable(id) || placeholder(&[id]).is_some()
+}
 
 /// Refuses an id that looks unset, unless the handler vouches for its ids. `role` is what it serves as.
 pub(crate) fn refuse_placeholder(

@@ -9,6 +9,7 @@
     reason = "the methods must be alike"
 )]
 
+use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::mem::needs_drop;
 use std::ops::Deref;
@@ -26,6 +27,12 @@ pub type Held<'e, E> = Box<dyn FnOnce() -> E + Send + 'e>;
 
 /// A probe for the type of `_value`.
 pub fn probe<T>(_value: &T) -> Probe<T> {
+    probe_type()
+}
+
+/// A probe for `T`.
+#[must_use]
+pub fn probe_type<T>() -> Probe<T> {
     Probe(Fallback(PhantomData))
 }
 
@@ -53,7 +60,35 @@ impl<'e, E: Send + 'e> Probe<E> {
     }
 }
 
+impl<T: PartialEq> Probe<T> {
+    /// How to compare two.
+    #[must_use]
+    pub fn equals(&self) -> Option<fn(&T, &T) -> bool> {
+        Some(T::eq)
+    }
+}
+
+impl<T: Debug> Probe<T> {
+    /// How to show it.
+    #[must_use]
+    pub fn shows(&self) -> Option<fn(&T) -> String> {
+        Some(|value| format!("{value:#?}"))
+    }
+}
+
 impl<T> Fallback<T> {
+    /// It is not `PartialEq`.
+    #[must_use]
+    pub fn equals(&self) -> Option<fn(&T, &T) -> bool> {
+        None
+    }
+
+    /// It is not `Debug`.
+    #[must_use]
+    pub fn shows(&self) -> Option<fn(&T) -> String> {
+        None
+    }
+
     /// It is not `Clone`.
     #[must_use]
     pub fn cloner(&self) -> Option<fn(&T) -> T> {

@@ -9,10 +9,11 @@ pub use std::result::Result::{Err, Ok};
 
 pub use inventory;
 
-pub use self::argument::probe;
+pub use self::argument::{probe, probe_type};
 pub use self::returns::{HandlerError, HandlerResult};
 pub use self::run::{Entering, Finishing, Run, enter, not_repeated};
 pub use crate::flow::Repeat;
-pub use crate::identity::{Call, Handler, Registration, Strategy, VersionPart, fields};
+pub use crate::identity::{Call, Handler, Registration, Replays, Strategy, VersionPart, fields};
+pub use crate::replay::{Likeness, Replay};
 #[cfg(feature = "sql-checks")]
 pub use crate::staged::{Counts, Piece, Statement, owned, stage};

@@ -13,6 +13,8 @@ pub(crate) trait Observer: Send + Sync {
     fn called(&self, message: &Arc<Message>);
     /// That handler, or one nested in it, took an outbound key.
     fn took_key(&self, message: &Arc<Message>, key: &str, origin: fmt::Arguments<'_>);
+    /// One of them returned a value that a repeat would not get back, for this reason.
+    fn cannot_replay(&self, handler: &'static str, why: String);
     /// Runs in the flush of that handler's transaction.
     fn flushing(self: Arc<Self>, handler: &'static str) -> BoxFuture<'static, Result<()>>;
 }

@@ -7,7 +7,7 @@ use sqlx::Pool;
 use super::state::HandlerState;
 use super::{Store, registry, schema};
 use crate::db::Database;
-use crate::identity::linked_handlers;
+use crate::identity::{linked_handlers, program_replays};
 use crate::tables::schema::Contents;
 use crate::tables::{callers, locks};
 use crate::{Backend, Error, ErrorKind, Layout, Result};
@@ -80,7 +80,11 @@ impl StoreOptions {
             let calls_out = handler.calls_out || callers.contains(&handler.id());
             (handler.name, Arc::new(HandlerState::new(calls_out)))
         });
-        Ok(Store::new(db, states.collect()))
+        let store = Store::new(db, states.collect());
+        if program_replays() {
+            store.require("replies").await?;
+        }
+        Ok(store)
     }
 
     fn check(&self, found: &Contents) -> Result<()> {
@@ -157,13 +161,15 @@ impl<DB: Backend> Store<DB> {
         Ok(schema::contents(&self.db).await?.layout)
     }
 
+    pub(crate) async fn has(&self, addition: &str) -> Result<bool> {
+        let contents = schema::contents(&self.db).await?;
+        let mut missing = contents.missing_additions();
+        Ok(missing.all(|missing| missing.name != addition))
+    }
+
     /// Refuses a feature whose tables are missing, as they can be where `open` could not create them.
     pub(crate) async fn require(&self, addition: &str) -> Result<()> {
-        if schema::contents(&self.db)
-            .await?
-            .missing_additions()
-            .all(|missing| missing.name != addition)
-        {
+        if self.has(addition).await? {
             return Ok(());
         }
         let message = format!(

@@ -39,6 +39,8 @@ pub(crate) const ALL: &[Addition] = &[
     addition!("identity", required: true),
     // `idem_crash_marks`, and on MySQL `idem_dead_letter_parts`.
     addition!("consumers", required: false),
+    // `idem_replies`.
+    addition!("replies", required: false),
 ];
 
 pub(crate) const CREATE: &str =

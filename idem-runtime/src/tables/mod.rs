@@ -16,6 +16,7 @@ mod headers;
 pub(crate) mod identities;
 pub(crate) mod locks;
 pub(crate) mod partitions;
+pub(crate) mod replies;
 pub(crate) mod retentions;
 pub(crate) mod sample;
 pub(crate) mod schema;

@@ -111,6 +111,16 @@ pub(super) enum Fault {
     },
 
     #[error(
+        "a repeat of messages[{message}] would not get what `{handler}` first returned: {why}\n\
+         Return a small value that serde brings back whole: no skipped field, no `Some` of a null, and no NaN"
+    )]
+    ReplayDiffers {
+        message: usize,
+        handler: &'static str,
+        why: String,
+    },
+
+    #[error(
         "the state differs from that after one delivery of each message, in order\n  \
          expected: {expected}\n  found:    {found}\n\
          Look for a write that is not repeatable under `natural`, an effect outside the transaction such as a \

@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -17,6 +17,7 @@ pub(super) struct Probe {
     failures: Option<Arc<Failures>>,
     calls: Mutex<Vec<Sighting>>,
     injected: AtomicBool,
+    pub(super) bad_reply: OnceLock<(&'static str, String)>,
 }
 
 /// The handlers whose commits have failed so far. Each fails once.
@@ -35,6 +36,7 @@ impl Probe {
             failures,
             calls: Mutex::default(),
             injected: AtomicBool::new(false),
+            bad_reply: OnceLock::new(),
         }
     }
 
@@ -78,6 +80,10 @@ impl Observer for Probe {
                 .entry(key.to_owned())
                 .or_insert_with(|| origin.to_string());
         }
+    }
+
+    fn cannot_replay(&self, handler: &'static str, why: String) {
+        let _ = self.bad_reply.set((handler, why));
     }
 
     fn flushing(self: Arc<Self>, handler: &'static str) -> BoxFuture<'static, Result<()>> {

@@ -47,6 +47,8 @@ pub(super) enum Ending {
     FailedByKit,
     Failed(String),
     Hung,
+    /// A handler's reply would not be replayed as it was, and why.
+    BadReply(&'static str, String),
 }
 
 impl<DB: Backend, S> Subject<'_, DB, S> {
@@ -134,6 +136,11 @@ impl<DB: Backend, S> Broker<'_, '_, DB, S> {
                     message: step.message,
                     error: error.clone(),
                 }),
+                Ending::BadReply(handler, why) => Some(Fault::ReplayDiffers {
+                    message: step.message,
+                    handler,
+                    why: why.clone(),
+                }),
                 _ => None,
             });
             self.deliveries.extend(deliveries);
@@ -158,6 +165,10 @@ impl<DB: Backend, S> Broker<'_, '_, DB, S> {
             Ok(Ok(Err(error))) => Ending::Failed(error),
             Ok(Err(panic)) => Ending::Failed(describe(&*panic)),
             Err(_) => Ending::Hung,
+        };
+        let ending = match probe.bad_reply.get() {
+            Some((handler, why)) => Ending::BadReply(handler, why.clone()),
+            None => ending,
         };
         Delivery {
             message,

@@ -2,4 +2,5 @@
 
 pub mod admin;
 pub mod dead_letters;
+mod replies;
 pub(crate) mod retention;

@@ -7,11 +7,12 @@ use std::time::{Duration, SystemTime};
 use uuid::Uuid;
 
 use super::attempts::parse_version;
-use super::{Attempt, names};
+use super::{Attempt, StoredReply, names};
 use crate::db::{Purpose, retry};
 use crate::identity::{Claim, Quoted, Strategy, Version, digest};
 use crate::tables::handlers::{self, Stored};
-use crate::tables::{claims, partitions, retentions, versions};
+use crate::tables::{claims, partitions, replies, retentions, versions};
+use crate::upkeep::replies::are_in_reach;
 use crate::{Backend, Error, ErrorKind, Layout, OutboundKey, Result, Store};
 
 /// A handler that the database knows, in the scope of the store that found it.
@@ -134,6 +135,16 @@ impl<DB: Backend> StoredHandler<'_, DB> {
         claims::claimed_at(&self.store.db, self.message_id(key)?).await
     }
 
+    /// What a handler with `replay` returned for the message, if that is still kept.
+    pub async fn reply(&self, key: &[impl AsRef<str>]) -> Result<Option<StoredReply>> {
+        self.require(Strategy::DedupTable, "replies")?;
+        let digest = self.message_id(key)?;
+        if !are_in_reach(self.store).await? {
+            return Ok(None);
+        }
+        replies::get(&self.store.db, digest).await
+    }
+
     /// Where a `versioned` handler's stream has brought `entity`, if it has seen it.
     pub async fn entity_version(
         &self,
@@ -189,14 +200,20 @@ impl<DB: Backend> StoredHandler<'_, DB> {
         self.store.attempts_of(self.message_id(key)?, version).await
     }
 
-    /// Removes a message's claim, so that **its next delivery applies again**. False if it had none.
+    /// Removes a message's claim and any reply, so that **its next delivery applies again**. False if
+    /// it had no claim.
     pub async fn forget(&self, key: &[impl AsRef<str>]) -> Result<bool> {
         self.require(Strategy::DedupTable, "claims")?;
-        let mut statements = vec![claims::delete(self.message_id(key)?)];
+        let (digest, mut statements) = (self.message_id(key)?, Vec::new());
         if self.store.layout().await? == Layout::Partitioned {
             // A copy of the claim that is on its way to another partition would be missed.
-            statements.insert(0, partitions::pause_carrying::<DB>());
+            statements.push(partitions::pause_carrying::<DB>());
         }
+        // First, so that a call which commits meanwhile cannot keep its claim and lose its reply.
+        if are_in_reach(self.store).await? {
+            statements.push(replies::delete(&[digest]));
+        }
+        statements.push(claims::delete(digest));
         Ok(self.store.db.write(&statements).await?.affected > 0)
     }
 
@@ -216,14 +233,15 @@ impl<DB: Backend> StoredHandler<'_, DB> {
             fingerprint: None,
         };
         let claims: Vec<Claim> = digests?.into_iter().map(claim).collect();
-        let mut imported = 0;
+        let (mut imported, has_replies) = (0, are_in_reach(self.store).await?);
         for claims in claims.chunks(AT_ONCE) {
-            imported += retry(self.store.db.patience(), |_| self.commit_claims(claims)).await?;
+            let commit = |_| self.commit_claims(claims, has_replies);
+            imported += retry(self.store.db.patience(), commit).await?;
         }
         Ok(imported)
     }
 
-    async fn commit_claims(&self, claims: &[Claim]) -> Result<u64> {
+    async fn commit_claims(&self, claims: &[Claim], has_replies: bool) -> Result<u64> {
         let wait = self.store.guard_wait;
         let mut transaction = self
             .store
@@ -231,8 +249,14 @@ impl<DB: Backend> StoredHandler<'_, DB> {
             .transaction(Purpose::Write, None, wait)
             .await?;
         let taken = claims::insert(&mut transaction, &Vec::from_iter(claims), wait).await?;
+        let digests = claims.iter().map(|claim| claim.digest);
+        let new: Vec<_> = digests.filter(|digest| !taken.contains(digest)).collect();
+        if has_replies && !new.is_empty() {
+            // Any that are there answered a former claim.
+            transaction.run(replies::delete(&new)).await?;
+        }
         transaction.commit().await?;
-        Ok((claims.len() - taken.len()) as u64)
+        Ok(new.len() as u64)
     }
 
     fn require(&self, needed: Strategy, kept: &str) -> Result<()> {

@@ -28,4 +28,5 @@ pub use self::handler::{EntityVersion, StoredHandler};
 pub use self::status::{HandlerStatus, Status};
 pub use self::stream::Stream;
 pub use crate::tables::attempts::Attempt;
+pub use crate::tables::replies::StoredReply;
 pub use crate::tables::sample::Counting;

@@ -2,10 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::db::Db;
 use crate::identity::{Strategy, digest};
 use crate::tables::handlers::{self, Stored};
 use crate::tables::sample::{Counting, Sample};
-use crate::tables::{attempts, claims, versions};
+use crate::tables::{attempts, claims, replies, versions};
+use crate::upkeep::replies::are_in_reach;
 use crate::{Backend, Result, Store};
 
 /// Every handler that the database knows, with its rows in all scopes.
@@ -18,6 +20,8 @@ pub struct Status {
     pub claims_estimated: bool,
     /// The same for entities.
     pub entities_estimated: bool,
+    /// The same for replies.
+    pub replies_estimated: bool,
 }
 
 /// One handler in a [`Status`].
@@ -38,6 +42,12 @@ pub struct HandlerStatus {
     pub oldest_claim: Option<SystemTime>,
     /// How many are past their retention, and past the time that a partition may take to go.
     pub overdue: u64,
+    /// How many replies it has stored.
+    pub replies: u64,
+    /// How many bytes of JSON those hold.
+    pub reply_bytes: u64,
+    /// How many of them are past their `replay` time.
+    pub overdue_replies: u64,
     /// How many entities its stream has.
     pub entities: u64,
     /// How many messages may have called out and not committed, including those under way.
@@ -45,7 +55,7 @@ pub struct HandlerStatus {
 }
 
 impl<DB: Backend> Store<DB> {
-    /// Counts each handler's claims, entities and unresolved attempts.
+    /// Counts each handler's claims, replies, entities and unresolved attempts.
     ///
     /// # Errors
     ///
@@ -60,6 +70,7 @@ impl<DB: Backend> Store<DB> {
                 .collect(),
             claims_estimated: false,
             entities_estimated: false,
+            replies_estimated: false,
         };
         for sample in Sample::all(db, &claims::all(), counting).await? {
             status.claims_estimated |= sample.is_estimate();
@@ -71,6 +82,9 @@ impl<DB: Backend> Store<DB> {
                         handler.oldest_claim.into_iter().chain([count.oldest]).min();
                 }
             }
+        }
+        if are_in_reach(self).await? {
+            status.count_replies(db, counting).await?;
         }
         for sample in Sample::all(db, &versions::all(), counting).await? {
             status.entities_estimated |= sample.is_estimate();
@@ -92,6 +106,20 @@ impl<DB: Backend> Store<DB> {
 }
 
 impl Status {
+    async fn count_replies<DB: Backend>(&mut self, db: &Db<DB>, counting: Counting) -> Result<()> {
+        for sample in Sample::all(db, &replies::all(), counting).await? {
+            self.replies_estimated |= sample.is_estimate();
+            for count in replies::count(db, &sample).await? {
+                if let Some(handler) = self.named(&count.handler) {
+                    handler.replies += count.replies;
+                    handler.reply_bytes += count.bytes;
+                    handler.overdue_replies += count.overdue;
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn named(&mut self, name: &str) -> Option<&mut HandlerStatus> {
         self.handlers
             .iter_mut()

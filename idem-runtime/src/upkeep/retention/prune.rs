@@ -6,11 +6,13 @@ use futures_util::future::BoxFuture;
 
 use super::pruner::{Expiring, Pruner};
 use super::{PruneProgress, PruneReport, partitions};
-use crate::tables::{attempts, claims};
+use crate::tables::{attempts, claims, replies};
+use crate::upkeep::replies::are_in_reach;
 use crate::{Backend, Layout, Result, Store};
 
 impl<DB: Backend> Store<DB> {
-    /// Removes the claims that are older than their handler's retention, by the database's clock.
+    /// Removes the claims that are older than their handler's retention, by the database's clock,
+    /// and the replies that are past their `replay` time or have no claim.
     ///
     /// It covers every scope, and every handler that the database has seen, in this program or
     /// not. It works in short transactions with pauses between them, so handlers keep their pace.
@@ -72,6 +74,11 @@ impl<'a, DB: Backend> IntoFuture for Prune<'a, DB> {
             pruner
                 .sweep(Expiring::Attempts, &attempts::expired::<DB>())
                 .await?;
+            if are_in_reach(self.store).await? {
+                pruner
+                    .sweep(Expiring::Replies, &replies::expired::<DB>())
+                    .await?;
+            }
             match layout {
                 Layout::Flat => {
                     pruner

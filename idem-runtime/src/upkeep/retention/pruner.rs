@@ -13,6 +13,7 @@ use crate::{Backend, Result, Store};
 pub(super) enum Expiring {
     Claims,
     Attempts,
+    Replies,
 }
 
 type OnProgress<'a> = Box<dyn FnMut(PruneProgress<'_>) + Send + 'a>;
@@ -143,12 +144,14 @@ impl<'a, DB: Backend> Pruner<'a, DB> {
                 let metric = match kind {
                     Expiring::Claims => "idem_pruned_claims_total",
                     Expiring::Attempts => "idem_pruned_attempts_total",
+                    Expiring::Replies => "idem_pruned_replies_total",
                 };
                 metrics::counter!(metric, "handler" => name.clone()).increment(rows);
             }
             let totals = match kind {
                 Expiring::Claims => &mut self.report.claims,
                 Expiring::Attempts => &mut self.report.attempts,
+                Expiring::Replies => &mut self.report.replies,
             };
             *totals.entry(name).or_default() += rows;
             self.removed += rows;

@@ -10,6 +10,8 @@ pub struct PruneReport {
     pub claims: BTreeMap<String, u64>,
     /// Likewise for the records of outbound calls that `natural` handlers made and committed.
     pub attempts: BTreeMap<String, u64>,
+    /// Likewise for the replies of handlers with `replay`.
+    pub replies: BTreeMap<String, u64>,
     /// How many partitions it added.
     pub partitions_added: u32,
     /// How many partitions it dropped.
