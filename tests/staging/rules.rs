@@ -1,5 +1,7 @@
 //! What a body must not miss, or get away with.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
 use anyhow::{Result, bail};
 use futures_util::FutureExt;
 use idem_runtime::testing::Kit;
@@ -18,7 +20,7 @@ database_tests!(
     a_body_that_fails_before_sending_spares_its_group,
 );
 database_tests!(servers: a_cancelled_flush_spoils_the_transaction);
-database_tests!(postgres: a_groups_rows_share_statements, keys_that_only_the_database_finds_equal_both_count);
+database_tests!(postgres: a_groups_rows_share_statements, a_row_means_the_same_in_a_group_of_any_size, keys_that_only_the_database_finds_equal_both_count);
 database_tests!(mysql: a_lax_server_forgives_no_more_than_in_place);
 database_tests!(sqlite: any_value_stays_a_value_and_the_kit_sees_it);
 
@@ -218,6 +220,46 @@ async fn a_groups_rows_share_statements(db: &TestDb<Postgres>) {
     };
     assert_eq!(db.store().await.batch(1..=20, call).await, [true; 20]);
     assert_eq!(db.effects().await, ["folds", "folds", "items", "parts"]);
+}
+
+/// A group's statements have room for more rows than they are given.
+async fn a_row_means_the_same_in_a_group_of_any_size(db: &TestDb<Postgres>) {
+    #[idempotent(key = "id", strategy = "dedup_table")]
+    async fn note(tx: &mut Tx<Postgres>, id: i64, runs: &AtomicUsize) -> Result<()> {
+        runs.fetch_add(1, SeqCst);
+        stage!(
+            tx,
+            "INSERT INTO selected values (nextval('n'), 'open', NULL, $1 + $1, '{}') -- ,",
+            id
+        );
+        stage!(tx, "INSERT INTO defaulted VALUES (DEFAULT, $1)", id);
+        stage!(tx, "INSERT INTO paired VALUES (($1, 'open'))", id);
+        Ok(())
+    }
+
+    db.run(
+        "CREATE SEQUENCE n; CREATE TYPE state AS ENUM ('open'); CREATE TYPE pair AS (id BIGINT, state state);
+         CREATE TABLE selected (n INT, state state, absent INT, twice INT, document JSONB);
+         CREATE TABLE defaulted (n SERIAL, id INT); CREATE TABLE paired (pair pair)",
+    )
+    .await;
+    let (store, runs) = (db.store_on(db.pool(1).await).await, AtomicUsize::new(0));
+    let mut ids = 1..;
+    for size in [1, 2, 7, 8, 9, 31, 32] {
+        let ids = ids.by_ref().take(size);
+        for result in store.batch(ids, |slot, id| note(slot, id, &runs)).await {
+            result.unwrap();
+        }
+    }
+    assert_eq!(runs.into_inner(), 90, "no group failed");
+    for rows in [
+        "selected WHERE twice = 2 * n",
+        "selected",
+        "defaulted WHERE id = n",
+        "paired",
+    ] {
+        assert_eq!(db.int(&format!("SELECT count(*) FROM {rows}")).await, 90);
+    }
 }
 
 async fn keys_that_only_the_database_finds_equal_both_count(db: &TestDb<Postgres>) {

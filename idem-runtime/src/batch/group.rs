@@ -1,9 +1,11 @@
 //! One transaction, lent to the body of each member in turn.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
+use futures_util::future::poll_immediate;
 use tokio::time::{Instant, timeout_at};
 
 use super::member::Member;
@@ -28,10 +30,10 @@ pub(super) async fn run<DB: Backend, Fut: Future>(members: &mut [Member<DB, Fut>
     }
 
     let mut round = Round {
+        waiting: Vec::with_capacity(places.len()),
         members,
         places,
         messages,
-        waiting: Vec::new(),
         locked_at: Instant::now(),
     };
     let state = Arc::clone(&round.messages[0].state);
@@ -95,16 +97,21 @@ impl<DB: Backend, Fut: Future> Round<'_, DB, Fut> {
     async fn run_body(
         &mut self,
         index: usize,
-        work: Work<DB>,
+        work: Box<Work<DB>>,
         group: &Arc<Group>,
-    ) -> Result<Work<DB>, Failure> {
-        let (member, started) = (&mut self.members[self.places[index]], Instant::now());
-        let handback = timeout_at(
-            self.locked_at + OVERDUE,
-            member.lend(work, Arc::clone(group)),
-        )
-        .await;
-        let was_slow = started.elapsed() >= GROUP_LOCK_WAIT;
+    ) -> Result<Box<Work<DB>>, Failure> {
+        let member = &mut self.members[self.places[index]];
+        let (handback, was_slow) = {
+            let mut lent = pin!(member.lend(work, Arc::clone(group)));
+            // A body that only stages needs no timer.
+            if let Some(handback) = poll_immediate(&mut lent).await {
+                (Ok(handback), false)
+            } else {
+                let started = Instant::now();
+                let handback = timeout_at(self.locked_at + OVERDUE, lent).await;
+                (handback, started.elapsed() >= GROUP_LOCK_WAIT)
+            }
+        };
         let Ok(Some(handback)) = handback else {
             // A body that is overdue lets go of the transaction when it is next polled.
             member.nudge().await;

@@ -104,6 +104,17 @@ impl<DB: Backend, Fut: Future> Member<DB, Fut> {
         self.position.has_failed_call()
     }
 
+    /// Whether it made calls, and all of them have returned `Ok`.
+    pub(super) fn was_served(&self) -> bool {
+        self.position.calls() == Calls::Served && !self.has_failed_call()
+    }
+
+    /// Whether both wait for a group, with calls to one handler.
+    pub(super) fn has_handler_of(&self, other: &Self) -> bool {
+        let both = self.message().zip(other.message());
+        both.is_some_and(|(this, that)| Arc::ptr_eq(&this.state, &that.state))
+    }
+
     /// The message of a call that is waiting for a group.
     pub(super) fn message(&self) -> Option<&Arc<Message>> {
         Some(&self.request.as_ref()?.message)
@@ -133,7 +144,11 @@ impl<DB: Backend, Fut: Future> Member<DB, Fut> {
     }
 
     /// Runs its body in the group's transaction. `None` if that failed.
-    pub(super) async fn lend(&mut self, work: Work<DB>, group: Arc<Group>) -> Option<Handback<DB>> {
+    pub(super) async fn lend(
+        &mut self,
+        work: Box<Work<DB>>,
+        group: Arc<Group>,
+    ) -> Option<Handback<DB>> {
         let (handback, reply) = oneshot::channel();
         let loan = Loan {
             work,

@@ -59,12 +59,12 @@ impl<DB: Backend> Store<DB> {
             let others = Others::new(self.pool(), items.len());
             let batch = Batch {
                 store: Arc::new(self.clone()),
-                items,
                 call,
                 started: 0,
                 doubtful_until: 0,
-                line: VecDeque::new(),
+                line: VecDeque::with_capacity(items.len().min(GroupSize::LARGEST)),
                 others,
+                items,
             };
             batch.run().await
         }
@@ -123,7 +123,9 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
                 self.line.push_back(member);
             }
             let member = &self.line[size];
-            room = room.min(member.group_size());
+            if size == 0 || !member.has_handler_of(&self.line[size - 1]) {
+                room = room.min(member.group_size());
+            }
             let own_scope = member.message().map(|message| &message.scope);
             if size >= room
                 || own_scope.is_some_and(|own| scope.get_or_insert_with(|| Arc::clone(own)) != own)
@@ -140,9 +142,12 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
         let Some(mut member) = self.line.pop_front() else {
             return;
         };
-        let began = Instant::now();
         member.is_doubtful = member.index < self.doubtful_until;
         member.give_turn().await;
+        if member.is_done() && member.was_served() {
+            return self.others.leave(member);
+        }
+        let began = Instant::now();
         self.settle(&mut member).await;
         if member.must_restart() {
             // The earlier closures may be about to forget an item that failed.

@@ -7,7 +7,7 @@
 //! A nested handler's keys derive from its own message, which may return under any caller or none,
 //! so that message has a record too.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -57,8 +57,8 @@ pub(super) trait Ledger: Send + Sync {
 #[derive(Default)]
 pub(super) struct Progress {
     /// By digest and version. Empty while no handler in the run is known to call out.
-    pub(super) records: HashMap<(Digest, Vec<u8>), Record>,
-    keys: HashMap<String, Use>,
+    pub(super) records: BTreeMap<(Digest, Vec<u8>), Record>,
+    keys: BTreeMap<String, Use>,
     /// The handlers that asked for a key with no record. The run cannot commit then.
     pub(super) unrecorded: Vec<Arc<Message>>,
     pub(super) is_closed: bool,

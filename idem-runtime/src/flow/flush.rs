@@ -1,6 +1,7 @@
 //! The step before the commit, which writes what bodies have queued. Features plug in here.
 
 use std::any::Any;
+use std::mem;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -156,9 +157,9 @@ impl<DB: Backend> Work<DB> {
     }
 
     /// Flushes, proves that the transaction is the one that the guards ran in, and commits it.
-    pub(crate) async fn commit(mut self) -> Result<()> {
+    pub(crate) async fn commit(mut self: Box<Self>) -> Result<()> {
         self.flush_all().await?;
-        for write in self.queued {
+        for write in mem::take(&mut self.queued) {
             write(&mut self.transaction).await?;
         }
         self.transaction.commit().await

@@ -26,7 +26,7 @@ pub(crate) struct Group {
 /// A group whose guards have run.
 pub(crate) struct Begun<DB: Backend> {
     pub(crate) group: Arc<Group>,
-    pub(crate) work: Work<DB>,
+    pub(crate) work: Box<Work<DB>>,
     pub(crate) verdicts: Vec<Verdict>,
 }
 
@@ -57,7 +57,7 @@ impl Group {
         let group = Arc::new(Self { messages, objects });
         Ok(Begun {
             group,
-            work,
+            work: Box::new(work),
             verdicts,
         })
     }
@@ -103,7 +103,7 @@ pub(crate) enum Answer<DB: Backend> {
 }
 
 pub(crate) struct Loan<DB: Backend> {
-    pub(crate) work: Work<DB>,
+    pub(crate) work: Box<Work<DB>>,
     pub(crate) group: Arc<Group>,
     /// The call drops it if the body fails. The batch drops the other end to call the body off.
     pub(crate) handback: oneshot::Sender<Handback<DB>>,
@@ -111,7 +111,7 @@ pub(crate) struct Loan<DB: Backend> {
 
 /// The transaction, from a call whose body has ended and left it sound.
 pub(crate) struct Handback<DB: Backend> {
-    pub(crate) work: Work<DB>,
+    pub(crate) work: Box<Work<DB>>,
     pub(crate) in_doubt: bool,
     /// If it is dropped unanswered, the group rolled back, and the call runs again alone in its turn.
     pub(crate) fate: oneshot::Sender<Fate<DB>>,

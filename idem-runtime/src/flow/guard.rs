@@ -82,7 +82,7 @@ pub(super) async fn judge<DB: Backend>(
 ) -> Result<Vec<Verdict>> {
     // Sorted, and one table after another, so that guards take their locks in one order.
     let mut highest = BTreeMap::<Digest, &Advance>::new();
-    let mut first = BTreeMap::<Digest, &Claim>::new();
+    let mut claims = Vec::<&Claim>::new();
     let mut locked = BTreeSet::new();
     for message in messages {
         match &message.guard {
@@ -92,15 +92,23 @@ pub(super) async fn judge<DB: Backend>(
                     *held = advance;
                 }
             }
-            Guard::Claim(claim) => drop(first.entry(claim.digest).or_insert(claim)),
+            Guard::Claim(claim) => claims.push(claim),
             Guard::None => drop(locked.insert(message.digest)),
         }
     }
 
+    claims.sort_by_cached_key(|claim| claim.digest.as_u128());
+    claims.dedup_by_key(|claim| claim.digest);
+
     let mut known = Known::default();
-    if !first.is_empty() {
-        let wanted: Vec<_> = first.values().copied().collect();
-        let mut to_verify = claims::insert(connection, &wanted, wait).await?;
+    if !claims.is_empty() {
+        let state = &messages[0].state;
+        let taken = claims::insert(connection, &claims, state.expects_new(), wait).await;
+        if claims.len() > 1 {
+            state.note_group(taken.as_ref().is_ok_and(Vec::is_empty));
+        }
+        let mut to_verify = taken?;
+        known.claims.reserve(claims.len());
         known
             .claims
             .extend(to_verify.iter().map(|&taken| (taken, None)));
@@ -108,7 +116,10 @@ pub(super) async fn judge<DB: Backend>(
             let read = Box::pin(recall(connection, messages, &mut to_verify)).await?;
             known.claims.extend(read);
         }
-        to_verify.retain(|taken| first[taken].fingerprint.is_some());
+        to_verify.retain(|taken| {
+            let found = claims.binary_search_by_key(taken, |claim| claim.digest);
+            found.is_ok_and(|index| claims[index].fingerprint.is_some())
+        });
         if !to_verify.is_empty() {
             known
                 .claims

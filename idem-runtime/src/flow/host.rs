@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 
 use super::group::Group;
@@ -61,9 +63,10 @@ pub(super) enum Ended<DB: Backend> {
 impl<'a, DB: Backend> Host<'a, DB> {
     /// Waits behind this process's copies, records the attempt, begins and runs the guard.
     pub(super) async fn alone(
-        store: &Store<DB>,
+        store: Arc<Store<DB>>,
         message: &Arc<Message>,
     ) -> Result<Guarded<'a, DB>> {
+        let store = &store;
         let joined = store
             .copies
             .join(message.row(), store.guard_wait, store.db.patience())
@@ -72,12 +75,12 @@ impl<'a, DB: Backend> Host<'a, DB> {
             joined.ok_or_else(|| explain_wait(Error::new(ErrorKind::Busy, ""), message))?;
         let recorder = Recorder::new(store, message, true);
         if record::calls_out(store, message) {
-            recorder.record().await?;
+            Box::pin(recorder.record()).await?;
         }
         let begun = guard::begin(store, slice::from_ref(message), wait).await;
         let (work, mut verdicts) = begun.map_err(|error| explain_wait(error, message))?;
         let mut tx = Tx::new(
-            work,
+            Box::new(work),
             store,
             Ambient::outermost(store.pool_id(), &recorder.attempt),
             None,
@@ -85,12 +88,15 @@ impl<'a, DB: Backend> Host<'a, DB> {
         if !tx.work.transaction.refuses_commits() {
             tx.objects = Some(objects(store, &mut tx.work.transaction).await?);
         }
-        Ok((verdicts.remove(0), Some(Self::Alone(tx, recorder, place))))
+        Ok((
+            verdicts.remove(0),
+            Some(Self::Alone(Box::new(tx), recorder, place)),
+        ))
     }
 
     /// Does as the batch answers. With no answer, the call runs alone in its turn.
     pub(super) async fn in_batch(
-        store: &Store<DB>,
+        store: &Arc<Store<DB>>,
         message: &Arc<Message>,
         ticket: Ticket<DB>,
         mut answered: Answered<DB>,
@@ -119,7 +125,7 @@ impl<'a, DB: Backend> Host<'a, DB> {
                     );
                     return Ok((
                         Verdict::Run,
-                        Some(Self::Grouped(tx, recorder, ticket, handback)),
+                        Some(Self::Grouped(Box::new(tx), recorder, ticket, handback)),
                     ));
                 }
                 Ok(Answer::Skip(verdict)) => {
@@ -129,8 +135,8 @@ impl<'a, DB: Backend> Host<'a, DB> {
                 Err(oneshot::Canceled) => {}
             }
         }
-        ticket.wait_for_turn().await?;
-        Box::pin(Self::alone(store, message)).await
+        Box::pin(ticket.wait_for_turn()).await?;
+        Box::pin(Self::alone(Arc::clone(store), message)).await
     }
 
     /// Opens a savepoint in the caller's transaction, and runs the guard.
@@ -226,53 +232,103 @@ impl<'a, DB: Backend> Host<'a, DB> {
 
     /// Flushes, proves and commits, unless something stands in the way. The other hosts' steps are
     /// boxed, or each call of a group would allocate and copy room for them.
-    pub(super) async fn end(self, body: BodyEnd) -> Ended<DB> {
-        let committed = match self {
-            Self::Alone(tx, recorder, _) if recorder.attempt.was_refused() => {
-                tx.abort();
-                let refusal = recorder.attempt.unrecorded();
-                Box::pin(recorder.learn()).await;
-                return Ended::Unrecorded(refusal);
+    pub(super) fn end(self, body: BodyEnd) -> impl Future<Output = Ended<DB>> + use<'a, DB> {
+        let ending: BoxFuture<'a, _> = match self {
+            Self::Grouped(tx, recorder, ticket, handback) => {
+                return end_grouped(tx, recorder, ticket, handback, body).left_future();
             }
-            // Its error may be the database's refusal of a write after its own ROLLBACK, which looks like an outage.
-            Self::Alone(mut tx, ..) if body == BodyEnd::Failed => {
-                let checked = Box::pin(timeout(DIAGNOSIS, tx.work.transaction.check_alive())).await;
-                let ended = checked.ok().and_then(Result::err);
-                tx.abort();
-                ended
-                    .filter(|error| error.kind() == ErrorKind::Misuse)
-                    .map_or(Ok(()), Err)
-            }
-            Self::Alone(tx, recorder, place) => Box::pin(commit_alone(tx, recorder, place)).await,
-            Self::Grouped(tx, recorder, ticket, _)
-                if recorder.attempt.was_refused() || body == BodyEnd::Excused =>
-            {
-                tx.abort();
-                if recorder.attempt.was_refused() {
-                    // The batch polls this call again only in its turn.
-                    in_background(recorder.learn());
-                }
-                return Ended::WithGroup(ticket, None);
-            }
-            Self::Grouped(mut tx, _recorder, ticket, handback) => {
-                if body == BodyEnd::Failed {
-                    withdraw(&mut tx);
-                }
-                match commit_with_group(tx, handback).await {
-                    None => return Ended::WithGroup(ticket, None),
-                    Some(Fate::Regrouped(answered)) => {
-                        return Ended::WithGroup(ticket, Some(answered));
-                    }
-                    Some(Fate::Committed(committed)) => {
-                        ticket.served();
-                        committed
-                    }
-                }
-            }
-            Self::Nested(savepoint) => Box::pin(savepoint.release()).await,
+            Self::Alone(tx, recorder, place) => Box::pin(end_alone(tx, recorder, place, body)),
+            Self::Nested(savepoint) => Box::pin(savepoint.release().map(Ended::from)),
         };
-        committed.map_or_else(Ended::Failed, |()| Ended::Done)
+        ending.right_future()
     }
+}
+
+impl<DB: Backend> From<Result<()>> for Ended<DB> {
+    fn from(committed: Result<()>) -> Self {
+        committed.map_or_else(Self::Failed, |()| Self::Done)
+    }
+}
+
+async fn end_alone<DB: Backend>(
+    mut tx: Box<Tx<DB>>,
+    recorder: Recorder<DB>,
+    place: Place,
+    body: BodyEnd,
+) -> Ended<DB> {
+    if recorder.attempt.was_refused() {
+        tx.abort();
+        let refusal = recorder.attempt.unrecorded();
+        Box::pin(recorder.learn()).await;
+        return Ended::Unrecorded(refusal);
+    }
+    if body != BodyEnd::Failed {
+        return commit_alone(tx, recorder, place).await.into();
+    }
+    // Its error may be the database's refusal of a write after its own ROLLBACK, which looks like an outage.
+    let checked = Box::pin(timeout(DIAGNOSIS, tx.work.transaction.check_alive())).await;
+    let ended = checked.ok().and_then(Result::err);
+    tx.abort();
+    let misuse = ended.filter(|error| error.kind() == ErrorKind::Misuse);
+    misuse.map_or(Ended::Done, Ended::Failed)
+}
+
+async fn end_grouped<DB: Backend>(
+    mut tx: Box<Tx<DB>>,
+    recorder: Recorder<DB>,
+    ticket: Ticket<DB>,
+    handback: oneshot::Sender<Handback<DB>>,
+    body: BodyEnd,
+) -> Ended<DB> {
+    let was_refused = recorder.attempt.was_refused();
+    if was_refused {
+        // The batch polls this call again only in its turn.
+        in_background(recorder.learn());
+    } else {
+        drop(recorder);
+    }
+    if was_refused || body == BodyEnd::Excused {
+        tx.abort();
+        return Ended::WithGroup(ticket, None);
+    }
+    if body == BodyEnd::Failed {
+        withdraw(&mut tx);
+    }
+    // The next body must not be lent a transaction that this one broke.
+    let is_sound = tx.check_unspoiled().is_ok()
+        && tx.check_not_ended().is_ok()
+        && (!tx.in_doubt || Box::pin(is_still_sound(&mut tx)).await);
+    if !is_sound {
+        return Ended::WithGroup(ticket, None);
+    }
+    let fate = hand_back(*tx, handback);
+    match fate.await {
+        Err(oneshot::Canceled) => Ended::WithGroup(ticket, None),
+        Ok(Fate::Regrouped(answered)) => Ended::WithGroup(ticket, Some(answered)),
+        Ok(Fate::Committed(committed)) => {
+            ticket.served();
+            committed.into()
+        }
+    }
+}
+
+async fn is_still_sound<DB: Backend>(tx: &mut Tx<DB>) -> bool {
+    tx.check_intact(1).await.is_ok() && tx.check_usable().await.is_ok()
+}
+
+/// Frees the rest of `tx` at once, so that the next body finds that memory in the processor's cache.
+fn hand_back<DB: Backend>(
+    tx: Tx<DB>,
+    handback: oneshot::Sender<Handback<DB>>,
+) -> oneshot::Receiver<Fate<DB>> {
+    let (fate, learned) = oneshot::channel();
+    let Tx { work, in_doubt, .. } = tx;
+    let _ = handback.send(Handback {
+        work,
+        in_doubt,
+        fate,
+    });
+    learned
 }
 
 async fn commit_alone<DB: Backend>(
@@ -325,27 +381,6 @@ async fn explain_early_commit<DB: Backend>(
          and none after it, so a redelivery is a duplicate. Finish its work by hand, and take that statement out"
     );
     error.explained(ErrorKind::Misuse, message)
-}
-
-/// `None` if the group rolled back, and the call is to run alone.
-async fn commit_with_group<DB: Backend>(
-    mut tx: Box<Tx<DB>>,
-    handback: oneshot::Sender<Handback<DB>>,
-) -> Option<Fate<DB>> {
-    // The next body must not be lent a transaction that this one broke.
-    if tx.check_intact(1).await.is_err() || tx.check_usable().await.is_err() {
-        return None;
-    }
-    let (fate, learned) = oneshot::channel();
-    let Tx { work, in_doubt, .. } = *tx;
-    handback
-        .send(Handback {
-            work,
-            in_doubt,
-            fate,
-        })
-        .ok()?;
-    learned.await.ok()
 }
 
 fn explain_wait(error: Error, message: &Message) -> Error {

@@ -1,6 +1,7 @@
 //! One call from start to end. The attribute leaves the body in the user's function, and calls in
 //! here before and after it. Dropping a [`Run`] at any point rolls back.
 
+use std::future;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -58,52 +59,52 @@ pub fn enter<'a, DB: Backend>(
     call: Call,
     repeat: Repeat,
 ) -> BoxFuture<'a, Result<Run<'a, DB>>> {
-    Run::enter(on.into_target(), call, repeat).boxed()
+    let observation = Observation::start(call.handler);
+    match on.into_target() {
+        Target::Outer(tx) => Box::pin(async move {
+            let guarded = match tx.store.identify(call) {
+                Ok(message) => Host::nested(tx, &message).await,
+                Err(error) => Err(error),
+            };
+            Run::new(admit(guarded).await, observation, None)
+        }),
+        Target::Outermost(origin) => match Outermost::line_up(origin, call, repeat) {
+            Ok((call, in_line)) => call.begin(in_line, observation),
+            Err(error) => Box::pin(future::ready(Run::new(Err(error), observation, None))),
+        },
+    }
+}
+
+/// Turns the verdict into an outcome, and ends a transaction that has no body to run.
+fn admit<DB: Backend>(
+    guarded: Result<Guarded<'_, DB>>,
+) -> impl Future<Output = Result<Outcome<Host<'_, DB>>>> {
+    let (outcome, skipped) = match guarded {
+        Ok((Verdict::Run, Some(host))) => (Ok(Outcome::Applied(host)), None),
+        Ok((Verdict::Run, None)) => unreachable!("a body that must run has a transaction"),
+        Ok((Verdict::Duplicate, host)) => (Ok(Outcome::Duplicate), host),
+        Ok((Verdict::Stale, host)) => (Ok(Outcome::Stale), host),
+        Ok((Verdict::Refuse(error), host)) => {
+            host.into_iter().for_each(Host::abort);
+            (Err(error), None)
+        }
+        Err(error) => (Err(error), None),
+    };
+    let skipping = skipped.map(|host| Box::pin(host.skip()));
+    async {
+        if let Some(skipping) = skipping {
+            skipping.await?;
+        }
+        outcome
+    }
 }
 
 impl<'a, DB: Backend> Run<'a, DB> {
-    async fn enter(target: Target<'a, DB>, call: Call, repeat: Repeat) -> Result<Self> {
-        let (observation, mut again) = (Observation::start(call.handler), None);
-        let guarded = async {
-            match target {
-                Target::Outer(tx) => {
-                    let message = tx.store.identify(call)?;
-                    Box::pin(Host::nested(tx, &message)).await
-                }
-                Target::Outermost(origin) => {
-                    let message = origin.store().identify(origin.complete(call))?;
-                    again
-                        .insert(Outermost {
-                            origin,
-                            message,
-                            repeat,
-                        })
-                        .begin()
-                        .await
-                }
-            }
-        };
-        let guarded = guarded.await;
-        Self::admit(guarded, observation, again).await
-    }
-
-    /// Turns the verdict into an outcome, and ends a transaction that has no body to run.
-    async fn admit(
-        guarded: Result<Guarded<'a, DB>>,
+    fn new(
+        outcome: Result<Outcome<Host<'a, DB>>>,
         mut observation: Observation,
         again: Option<Outermost<'a, DB>>,
     ) -> Result<Self> {
-        let outcome = match guarded {
-            Ok((Verdict::Run, Some(host))) => Ok(Outcome::Applied(host)),
-            Ok((Verdict::Run, None)) => unreachable!("a body that must run has a transaction"),
-            Ok((Verdict::Duplicate, host)) => skip(host).await.map(|()| Outcome::Duplicate),
-            Ok((Verdict::Stale, host)) => skip(host).await.map(|()| Outcome::Stale),
-            Ok((Verdict::Refuse(error), host)) => {
-                host.into_iter().for_each(Host::abort);
-                Err(error)
-            }
-            Err(error) => Err(error),
-        };
         observation.guarded(&outcome);
         outcome.map(|outcome| Self {
             outcome,
@@ -164,23 +165,23 @@ impl<'a, DB: Backend> Run<'a, DB> {
             observation,
             again,
         } = self;
-        Box::pin(async move {
-            let ended = match outcome {
-                Outcome::Applied(host) => host.end(body).await,
-                skipped => {
-                    again.inspect(|call| call.origin.note_success());
-                    return Next::Return(Ok(skipped.map(drop)));
-                }
-            };
+        let ending = match outcome {
+            Outcome::Applied(host) => host.end(body),
+            skipped => {
+                again.inspect(|call| call.origin.note_success());
+                return Box::pin(future::ready(Next::Return(Ok(skipped.map(drop)))));
+            }
+        };
+        Box::pin(ending.then(move |ended| {
             let (result, call) = match (ended, again) {
                 (Ended::Done, call) => (Ok(Outcome::Applied(())), call),
                 (Ended::WithGroup(ticket, answered), Some(again)) => {
                     drop(observation);
-                    return again.run(Some((ticket, answered))).await;
+                    return again.run(Some((ticket, answered))).right_future();
                 }
                 (Ended::Unrecorded(_), Some(again)) if again.repeat == Repeat::Free => {
                     drop(observation);
-                    return again.run(None).await;
+                    return again.run(None).right_future();
                 }
                 (Ended::WithGroup(..), None) => {
                     unreachable!("only an outermost call joins a group")
@@ -192,63 +193,67 @@ impl<'a, DB: Backend> Run<'a, DB> {
             if let Some(call) = call.filter(|_| succeeded) {
                 call.origin.note_success();
             }
-            Next::Return(result)
-        })
+            future::ready(Next::Return(result)).left_future()
+        }))
     }
 }
 
 impl<'a, DB: Backend> Outermost<'a, DB> {
-    /// Record, begin and guard.
-    async fn begin(&self) -> Result<Guarded<'a, DB>> {
-        let Self {
-            origin,
-            message,
-            repeat,
-        } = self;
+    /// Identifies the message, and takes its place in its batch if it has one.
+    fn line_up(origin: Origin<'a, DB>, call: Call, repeat: Repeat) -> Result<(Self, InLine<DB>)> {
         let store = origin.store();
-        refuse_second_transaction(store, message)?;
+        let message = store.identify(origin.complete(call))?;
+        refuse_second_transaction(store, &message)?;
         if let Some(observer) = &store.observer {
-            observer.called(message);
+            observer.called(&message);
         }
-        let in_line = match origin {
+        let in_line = match &origin {
             Origin::Store(_) => None,
             // Only an item's last call can wait for a group's commit and keep the order of calls.
             Origin::SharedSlot(slot) => slot.line_up(None),
             Origin::Slot(slot) => {
-                let groupable = *repeat != Repeat::Never
-                    && !record::calls_out(store, message)
+                let groupable = repeat != Repeat::Never
+                    && !record::calls_out(store, &message)
                     && !store.copies.holds(message.row());
-                slot.line_up(groupable.then_some(message))
+                slot.line_up(groupable.then_some(&message))
             }
         };
-        self.guard(in_line).await
+        Ok((
+            Self {
+                origin,
+                message,
+                repeat,
+            },
+            in_line,
+        ))
     }
 
-    async fn guard(&self, in_line: InLine<DB>) -> Result<Guarded<'a, DB>> {
-        let (store, message) = (self.origin.store(), &self.message);
-        match in_line {
-            Some((ticket, answered)) => Host::in_batch(store, message, ticket, answered).await,
-            None => Box::pin(Host::alone(store, message)).await,
-        }
+    /// Record, begin and guard.
+    fn begin(
+        self,
+        in_line: InLine<DB>,
+        observation: Observation,
+    ) -> BoxFuture<'a, Result<Run<'a, DB>>> {
+        Box::pin(async move {
+            let admitted = admit(match (in_line, &self.origin) {
+                (Some((ticket, answered)), Origin::Slot(slot) | &Origin::SharedSlot(slot)) => {
+                    Host::in_batch(&slot.store, &self.message, ticket, answered).await
+                }
+                (_, origin) => {
+                    Box::pin(Host::alone(Arc::new(origin.store().clone()), &self.message)).await
+                }
+            });
+            Run::new(admitted.await, observation, Some(self))
+        })
     }
 
     /// Takes the call through its guard once more.
-    fn run(self, in_line: InLine<DB>) -> BoxFuture<'a, Next<'a, DB>> {
-        Box::pin(async move {
-            let observation = Observation::start(self.message.handler);
-            let guarded = self.guard(in_line).await;
-            match Run::admit(guarded, observation, Some(self)).await {
-                Ok(run) => Next::Again(Box::new(run)),
-                Err(error) => Next::Return(Err(error)),
-            }
+    fn run(self, in_line: InLine<DB>) -> impl Future<Output = Next<'a, DB>> {
+        let observation = Observation::start(self.message.handler);
+        self.begin(in_line, observation).map(|run| match run {
+            Ok(run) => Next::Again(Box::new(run)),
+            Err(error) => Next::Return(Err(error)),
         })
-    }
-}
-
-async fn skip<DB: Backend>(host: Option<Host<'_, DB>>) -> Result<()> {
-    match host {
-        Some(host) => Box::pin(host.skip()).await,
-        None => Ok(()),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Writing an attempt's records before its body, and removing them with its commit.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ const BESIDE_WAIT: Duration = Duration::from_secs(1);
 /// The run's own hold on its attempt. Dropping it ends the run as a failure.
 pub(super) struct Recorder<DB: Backend> {
     pub(super) attempt: Arc<Attempt>,
-    db: Db<DB>,
+    store: Arc<Store<DB>>,
 }
 
 /// The test kit records every run, so that no delivery is spent on finding out.
@@ -29,17 +30,17 @@ pub(super) fn calls_out<DB: Backend>(store: &Store<DB>, message: &Message) -> bo
 }
 
 impl<DB: Backend> Recorder<DB> {
-    pub(super) fn new(store: &Store<DB>, message: &Arc<Message>, is_alone: bool) -> Self {
+    pub(super) fn new(store: &Arc<Store<DB>>, message: &Arc<Message>, is_alone: bool) -> Self {
         let ledger = is_alone.then(|| Arc::clone(&store.db) as _);
         let attempt = Arc::new(Attempt::new(message, store.observer.clone(), ledger));
         Self {
             attempt,
-            db: Arc::clone(&store.db),
+            store: Arc::clone(store),
         }
     }
 
     pub(super) async fn record(&self) -> Result<()> {
-        write(&self.db, &self.attempt, &self.attempt.message).await
+        write(&self.store.db, &self.attempt, &self.attempt.message).await
     }
 
     /// Has the records go with the commit. Any that the transaction cannot reach stay for [`Self::resolve`].
@@ -55,7 +56,7 @@ impl<DB: Backend> Recorder<DB> {
     pub(super) async fn resolve(self) {
         let statements = self.close(true);
         if !statements.is_empty() {
-            tidy_up(&self.db, &statements).await;
+            tidy_up(&self.store.db, &statements).await;
         }
     }
 
@@ -65,7 +66,7 @@ impl<DB: Backend> Recorder<DB> {
         for message in &self.attempt.progress.lock().unrecorded {
             statements.extend(learn_of::<DB>(message));
         }
-        async move { tidy_up(&self.db, &statements).await }
+        async move { tidy_up(&self.store.db, &statements).await }
     }
 
     /// Returns what is left to do in the table.
@@ -73,7 +74,7 @@ impl<DB: Backend> Recorder<DB> {
         let mut progress = self.attempt.progress.lock();
         progress.is_closed = true;
         let mut statements = Vec::new();
-        for (_, record) in progress.records.drain() {
+        for (_, record) in mem::take(&mut progress.records) {
             let is_done = committed && record.is_flushed;
             if !is_done {
                 statements.extend(record.missing_row::<DB>());
@@ -93,7 +94,7 @@ impl<DB: Backend> Drop for Recorder<DB> {
     fn drop(&mut self) {
         let statements = self.close(false);
         if !statements.is_empty() {
-            let db = Arc::clone(&self.db);
+            let db = Arc::clone(&self.store.db);
             in_background(async move { tidy_up(&db, &statements).await });
         }
     }

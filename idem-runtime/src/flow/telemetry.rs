@@ -1,7 +1,8 @@
 //! A span for each call and, with the `metrics` feature, its counters and times. Keys are never
 //! recorded: they are users' data, and as labels they would grow without limit.
 
-use std::time::Instant;
+#[cfg(feature = "metrics")]
+use std::{mem, time::Instant};
 
 use tracing::{Span, field};
 
@@ -16,6 +17,7 @@ pub(crate) struct Observation {
     has_outcome: bool,
     #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     handler: &'static str,
+    #[cfg(feature = "metrics")]
     phase_started: Instant,
 }
 
@@ -35,6 +37,7 @@ impl Observation {
             ),
             has_outcome: false,
             handler: handler.name,
+            #[cfg(feature = "metrics")]
             phase_started: Instant::now(),
         }
     }
@@ -59,12 +62,14 @@ impl Observation {
         self.record(if committed { "applied" } else { "error" });
     }
 
-    #[cfg_attr(not(feature = "metrics"), allow(unused_variables))]
+    #[cfg_attr(not(feature = "metrics"), allow(unused_variables, clippy::unused_self))]
     fn end_phase(&mut self, histogram: &'static str) {
         #[cfg(feature = "metrics")]
-        metrics::histogram!(histogram, "handler" => self.handler)
-            .record(self.phase_started.elapsed());
-        self.phase_started = Instant::now();
+        {
+            let now = Instant::now();
+            let phase = now - mem::replace(&mut self.phase_started, now);
+            metrics::histogram!(histogram, "handler" => self.handler).record(phase);
+        }
     }
 
     fn record(&mut self, outcome: &'static str) {

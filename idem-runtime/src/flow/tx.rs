@@ -18,8 +18,8 @@ use crate::{Backend, Error, ErrorKind, Result, Store};
 /// transaction. `&mut **tx` is the connection, for code that needs one; idem cannot see what is sent
 /// that way, so in a batch such a handler runs alone.
 pub struct Tx<DB: Backend> {
-    pub(crate) work: Work<DB>,
-    pub(crate) store: Store<DB>,
+    pub(crate) work: Box<Work<DB>>,
+    pub(crate) store: Arc<Store<DB>>,
     /// The handler whose body is running, which changes while a nested one runs.
     pub(crate) ambient: Ambient,
     /// Set if the transaction is a group's.
@@ -40,30 +40,29 @@ pub struct Tx<DB: Backend> {
 }
 
 impl<DB: Backend> Tx<DB> {
-    /// Boxed, so that the calls that wait for their group hold no room for one.
     pub(crate) fn new(
-        mut work: Work<DB>,
-        store: &Store<DB>,
+        mut work: Box<Work<DB>>,
+        store: &Arc<Store<DB>>,
         ambient: Ambient,
         group: Option<Arc<Group>>,
-    ) -> Box<Self> {
+    ) -> Self {
         if let Some(observer) = store.observer.clone() {
             let handler = ambient.handler();
             work.queue(move |_| observer.flushing(handler));
         }
-        Box::new(Self {
+        Self {
             inherited: work.buffered(),
             start: work.mark(),
             has_sent: false,
             work,
-            store: store.clone(),
+            store: Arc::clone(store),
             ambient,
             group,
             spoiled: None,
             in_doubt: false,
             objects: None,
             twins: Twins::default(),
-        })
+        }
     }
 
     /// Opens a savepoint. Dropping it undoes its writes, and committing it keeps them for the
@@ -207,11 +206,14 @@ impl<DB: Backend> Tx<DB> {
         Err(Error::new(ErrorKind::TransactionLost, message))
     }
 
+    pub(super) fn check_unspoiled(&self) -> Result<()> {
+        let why = self.spoiled.as_ref().or(self.work.unwritten.as_ref());
+        why.cloned().map_or(Ok(()), Err)
+    }
+
     /// Refuses a transaction that the body did not leave as it found it, at `depth`.
     pub(crate) async fn check_intact(&mut self, depth: usize) -> Result<()> {
-        if let Some(error) = self.spoiled.as_ref().or(self.work.unwritten.as_ref()) {
-            return Err(error.clone());
-        }
+        self.check_unspoiled()?;
         if self.in_doubt && self.work.transaction.settled_depth().await? != depth {
             let message = "the handler returned `Ok` with a nested transaction still open, or after its own had \
                            ended; commit or drop what `begin()` returns, and return SQL errors with `?`";

@@ -1,5 +1,6 @@
 //! What a guard's result means for each message.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 
 use crate::identity::{
@@ -65,9 +66,12 @@ impl Known {
     }
 
     fn judge_claim(&mut self, claim: &Claim, message: &Identity) -> Verdict {
-        let Some(earlier) = self.claims.get(&claim.digest) else {
-            self.claims.insert(claim.digest, claim.fingerprint);
-            return Verdict::Run;
+        let earlier = match self.claims.entry(claim.digest) {
+            Entry::Occupied(earlier) => *earlier.get(),
+            Entry::Vacant(free) => {
+                free.insert(claim.fingerprint);
+                return Verdict::Run;
+            }
         };
         if earlier
             .zip(claim.fingerprint)

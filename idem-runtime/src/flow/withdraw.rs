@@ -37,7 +37,7 @@ impl<DB: Backend> Buffer<DB> for Withdrawn {
     }
 
     fn write<'c>(&mut self, connection: &'c mut Connection<DB>) -> BoxFuture<'c, Result<()>> {
-        let delete = claims::delete_each::<DB>(&mem::take(&mut self.0));
+        let delete = claims::delete::<DB>(&mem::take(&mut self.0));
         Box::pin(async move { connection.run(delete).await.map(drop) })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
 use super::GroupSize;
 use crate::identity::Identity;
@@ -11,6 +11,8 @@ pub(crate) struct HandlerState {
     pub(crate) group_size: GroupSize,
     calls_out: AtomicBool,
     needs_fence: AtomicBool,
+    /// For how many more groups duplicates are expected. They come in bursts.
+    wary_for: AtomicU8,
 }
 
 impl HandlerState {
@@ -19,6 +21,7 @@ impl HandlerState {
             group_size: GroupSize::default(),
             calls_out: calls_out.into(),
             needs_fence: false.into(),
+            wary_for: 0.into(),
         }
     }
 
@@ -34,6 +37,22 @@ impl HandlerState {
 
     pub(crate) fn needed_fence(&self) {
         self.needs_fence.store(true, Relaxed);
+    }
+
+    /// Whether a group should first try the guard that is quickest when all of its claims are new.
+    pub(crate) fn expects_new(&self) -> bool {
+        self.wary_for.load(Relaxed) == 0
+    }
+
+    pub(crate) fn note_group(&self, all_were_new: bool) {
+        let next = |wary: u8| {
+            Some(if all_were_new {
+                wary.saturating_sub(1)
+            } else {
+                16
+            })
+        };
+        let _ = self.wary_for.fetch_update(Relaxed, Relaxed, next);
     }
 
     pub(crate) fn asked_for_a_key(&self) {

@@ -26,15 +26,16 @@ fn time(claimed_at: i64) -> SystemTime {
 }
 
 /// Inserts claims in the given order, and returns the digests of those that were taken already.
-/// Several must be the first thing in their transaction.
+/// Several must be the first thing in their transaction. `expects_new` changes only the speed.
 pub(crate) async fn insert<DB: Backend>(
     connection: &mut Connection<DB>,
     claims: &[&Claim],
+    expects_new: bool,
     wait: Duration,
 ) -> Result<Vec<Digest>> {
     let (tag, wait_ms) = (connection.token(), milliseconds(wait));
     let script = match (DB::KIND, claims) {
-        (Kind::MySql, _) => return insert_and_count(connection, claims, wait).await,
+        (Kind::MySql, _) => return insert_and_count(connection, claims, expects_new, wait).await,
         (Kind::Postgres, [claim]) => {
             let (digest, handler, fingerprint) = (claim.digest, claim.handler, fingerprint(claim));
             let call = format!(
@@ -43,13 +44,29 @@ pub(crate) async fn insert<DB: Backend>(
             let won: String = connection.guard(call, wait).await?.row()?.get(0)?;
             return Ok(Vec::from_iter((won != "t").then_some(digest)));
         }
-        (Kind::Postgres, _) => format!(
-            "SELECT unnest( idem_claim_in($schema,{tag}, '{{{}}}', '{{{}}}', '{{{}}}', '{wait_ms}'))",
-            list(claims, |claim| claim.digest.simple()),
-            list(claims, |claim| claim.handler),
-            list(claims, |claim| fingerprint(claim)),
-        ),
-        (Kind::Sqlite, _) => return insert_or_sort_out(connection, claims, wait).await,
+        (Kind::Postgres, _) => {
+            let has_one_handler = claims
+                .windows(2)
+                .all(|pair| pair[0].handler == pair[1].handler);
+            let handlers = if has_one_handler {
+                claims.len().min(1)
+            } else {
+                claims.len()
+            };
+            let last_verified = claims.iter().rposition(|claim| claim.fingerprint.is_some());
+            format!(
+                "SELECT unnest( idem_claim_in($schema,{tag},'{{{}}}','{{{}}}','{{{}}}','{wait_ms}',{expects_new}))",
+                list(claims, |claim| claim.digest.simple()),
+                list(&claims[..handlers], |claim| claim.handler),
+                list(
+                    &claims[..last_verified.map_or(0, |last| last + 1)],
+                    |claim| fingerprint(claim)
+                ),
+            )
+        }
+        (Kind::Sqlite, _) => {
+            return insert_or_sort_out(connection, claims, expects_new, wait).await;
+        }
     };
     connection.guard(script, wait).await?.map(|row| row.get(0))
 }
@@ -58,10 +75,11 @@ pub(crate) async fn insert<DB: Backend>(
 async fn insert_or_sort_out<DB: Backend>(
     connection: &mut Connection<DB>,
     claims: &[&Claim],
+    expects_new: bool,
     wait: Duration,
 ) -> Result<Vec<Digest>> {
     let values = values::<DB>(claims);
-    if claims.len() > 1 {
+    if claims.len() > 1 && expects_new {
         match connection.guard(format!("INSERT {values}"), wait).await {
             Err(error) if error.is_unique_violation() => {}
             inserted => return inserted.map(|_| Vec::new()),
@@ -78,10 +96,11 @@ async fn insert_or_sort_out<DB: Backend>(
 async fn insert_and_count<DB: Backend>(
     connection: &mut Connection<DB>,
     claims: &[&Claim],
+    expects_new: bool,
     wait: Duration,
 ) -> Result<Vec<Digest>> {
     let (mut wanted, mut taken) = (claims.to_vec(), Vec::new());
-    if claims.len() > 1 {
+    if claims.len() > 1 && !expects_new {
         let digests = list(claims, |claim| format!("x'{}'", claim.digest.simple()));
         let select = format!("SELECT digest FROM idem_claims WHERE digest IN ({digests})");
         // Before the transaction, so that it locks no gaps.
@@ -89,7 +108,8 @@ async fn insert_and_count<DB: Backend>(
             .look(Sql::new(select))
             .await?
             .map(|row| row.get(0))?;
-        wanted.retain(|claim| !taken.contains(&claim.digest));
+        let is_taken = HashSet::<&Digest>::from_iter(&taken);
+        wanted.retain(|claim| !is_taken.contains(&claim.digest));
     }
     if wanted.is_empty() {
         return Ok(taken);
@@ -153,12 +173,8 @@ pub(crate) async fn claimed_at<DB: Backend>(
     Ok(db.read(select).await?.row()?.optional(0)?.map(time))
 }
 
-pub(crate) fn delete(digest: Digest) -> Sql {
-    Sql::new("DELETE FROM idem_claims WHERE digest = ?").bind(digest)
-}
-
 /// A statement for each, since MySQL may scan a small table for a list, and lock all of it.
-pub(crate) fn delete_each<DB: Backend>(digests: &[Digest]) -> Sql {
+pub(crate) fn delete<DB: Backend>(digests: &[Digest]) -> Sql {
     let bytes = if DB::KIND == Kind::Postgres { "" } else { "x" };
     let delete = |digest: &Digest| {
         format!(

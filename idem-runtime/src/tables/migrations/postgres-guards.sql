@@ -10,19 +10,31 @@ CREATE FUNCTION idem_watch(tag integer) RETURNS text LANGUAGE sql AS $$
 $$;
 
 -- The guards, on the tables in `home` whatever the caller's search_path. The SET clause gives that back.
--- This one returns the claims that were taken already, since those are usually none.
-CREATE FUNCTION idem_claim_in(home text, tag integer, uuid[], integer[], bigint[], text)
-RETURNS uuid[] LANGUAGE plpgsql SET search_path = '' AS $$
+-- This one returns the claims that were taken already. One handler stands for all, and missing
+-- fingerprints are null. If none is expected, it first tries a plain insert, which searches the index once.
+CREATE FUNCTION idem_claim_in(
+    home text, tag integer, digests uuid[], handlers integer[], fingerprints bigint[], wait_ms text, expects_new boolean
+) RETURNS uuid[] LANGUAGE plpgsql SET search_path = '' SET lock_timeout = 0 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     won uuid[];
 BEGIN
-    home := set_config('search_path', quote_ident(home), true);
+    home := set_config('search_path', quote_ident(home), true) || set_config('lock_timeout', wait_ms, true);
     home := idem_watch(tag);
-    won := idem_claim($3, $4, $5, $6);
-    IF cardinality(won) = cardinality($3) THEN
+    IF cardinality(handlers) = 1 THEN
+        handlers := array_fill(handlers[1], ARRAY[cardinality(digests)]);
+    END IF;
+    IF expects_new AND (SELECT relkind = 'r' FROM pg_class WHERE oid = 'idem_claims'::regclass) THEN
+        BEGIN
+            INSERT INTO idem_claims SELECT unnest(digests), unnest(handlers), (SELECT idem_clock()), unnest(fingerprints);
+            RETURN '{}';
+        EXCEPTION WHEN unique_violation THEN
+        END;
+    END IF;
+    won := idem_claim(digests, handlers, fingerprints, wait_ms);
+    IF cardinality(won) = cardinality(digests) THEN
         RETURN '{}';
     END IF;
-    RETURN ARRAY(SELECT unnest($3) EXCEPT SELECT unnest(won));
+    RETURN ARRAY(SELECT unnest(digests) EXCEPT SELECT unnest(won));
 END
 $$;
 

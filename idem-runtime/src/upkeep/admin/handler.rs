@@ -213,7 +213,7 @@ impl<DB: Backend> StoredHandler<'_, DB> {
         if are_in_reach(self.store).await? {
             statements.push(replies::delete(&[digest]));
         }
-        statements.push(claims::delete(digest));
+        statements.push(claims::delete::<DB>(&[digest]));
         Ok(self.store.db.write(&statements).await?.affected > 0)
     }
 
@@ -248,7 +248,7 @@ impl<DB: Backend> StoredHandler<'_, DB> {
             .db
             .transaction(Purpose::Write, None, wait)
             .await?;
-        let taken = claims::insert(&mut transaction, &Vec::from_iter(claims), wait).await?;
+        let taken = claims::insert(&mut transaction, &Vec::from_iter(claims), false, wait).await?;
         let digests = claims.iter().map(|claim| claim.digest);
         let new: Vec<_> = digests.filter(|digest| !taken.contains(digest)).collect();
         if has_replies && !new.is_empty() {
