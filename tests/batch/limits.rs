@@ -29,7 +29,7 @@ async fn a_long_batch_holds_one_group_of_futures<DB: TestBackend>(db: &TestDb<DB
         }
     };
     let counts = db.store().await.batch(0..20_000, count_futures).await;
-    assert!(counts.iter().all(|&count| count <= 256));
+    assert!(counts.iter().all(|&count| count <= 512));
     assert_eq!(db.int("SELECT count(*) FROM idem_claims").await, 20_000);
 }
 

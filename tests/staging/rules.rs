@@ -225,7 +225,7 @@ async fn a_groups_rows_share_statements(db: &TestDb<Postgres>) {
 /// A group's statements have room for more rows than they are given.
 async fn a_row_means_the_same_in_a_group_of_any_size(db: &TestDb<Postgres>) {
     #[idempotent(key = "id", strategy = "dedup_table")]
-    async fn note(tx: &mut Tx<Postgres>, id: i64, runs: &AtomicUsize) -> Result<()> {
+    async fn shapes(tx: &mut Tx<Postgres>, id: i64, runs: &AtomicUsize) -> Result<()> {
         runs.fetch_add(1, SeqCst);
         stage!(
             tx,
@@ -247,7 +247,7 @@ async fn a_row_means_the_same_in_a_group_of_any_size(db: &TestDb<Postgres>) {
     let mut ids = 1..;
     for size in [1, 2, 7, 8, 9, 31, 32] {
         let ids = ids.by_ref().take(size);
-        for result in store.batch(ids, |slot, id| note(slot, id, &runs)).await {
+        for result in store.batch(ids, |slot, id| shapes(slot, id, &runs)).await {
             result.unwrap();
         }
     }
