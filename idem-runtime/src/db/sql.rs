@@ -36,7 +36,6 @@ impl Sql {
 
     /// Has it stay prepared, except behind a pooler. That takes a place in the application's
     /// statement cache, so it is for the few texts that every call sends.
-    #[allow(dead_code)]
     pub(crate) fn kept(self) -> Self {
         Self {
             is_kept: true,

@@ -48,6 +48,7 @@ pub(crate) async fn save<DB: Backend>(
         COLUMNS.join(", "),
         list(&rows, |_| &values)
     ));
+    let insert = kept_if_single(insert, rows.len());
     let insert = rows.into_iter().fold(insert, |insert, row| {
         insert
             .bind(row.digest)
@@ -57,6 +58,15 @@ pub(crate) async fn save<DB: Backend>(
             .bind(row.reply)
     });
     connection.run(insert).await.map(drop)
+}
+
+/// Each number of rows is another statement, in a cache that the application shares.
+fn kept_if_single(statement: Sql, rows: usize) -> Sql {
+    if rows == 1 {
+        statement.kept()
+    } else {
+        statement
+    }
 }
 
 /// A claim, with its reply if it has one.
@@ -85,6 +95,7 @@ pub(crate) async fn with_claims<DB: Backend>(
             ""
         }
     ));
+    let select = kept_if_single(select, digests.len());
     let select = digests.into_iter().fold(select, Sql::bind);
     connection.run(select).await?.map(|row| {
         Ok(Claimed {
