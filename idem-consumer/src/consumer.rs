@@ -14,9 +14,10 @@ use serde::de::DeserializeOwned;
 
 use crate::backoff::Backoff;
 use crate::policy::{Classifier, Failure};
+use crate::runner::dead_letter_sink::{self, DeadLetterSink};
 use crate::runner::{self, Callbacks, Handler, OrderBy};
 use crate::settings::Settings;
-use crate::{BoxError, Error, Handled, HandlerError, Health, Message, Source, Verdict};
+use crate::{BoxError, Error, Handled, HandlerError, Health, Message, Sink, Source, Verdict};
 
 /// Feeds a source's messages to a handler, and acks each only after its commit.
 ///
@@ -28,6 +29,7 @@ pub struct Consumer<DB: Backend, S> {
     settings: Settings,
     classifier: Arc<Classifier>,
     order_by: Option<Box<OrderBy>>,
+    dead_letter_sink: Option<Box<DeadLetterSink>>,
     health: Health,
     stop: BoxFuture<'static, ()>,
 }
@@ -49,6 +51,7 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
             settings: Settings::new(name.into(), connections),
             classifier: Arc::new(|_| None),
             order_by: None,
+            dead_letter_sink: None,
             health: Health::new(),
             stop: pending().boxed(),
         }
@@ -141,6 +144,13 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
     /// The default is 4 MiB.
     pub fn max_message_size(mut self, bytes: usize) -> Self {
         self.settings.max_message_size = bytes;
+        self
+    }
+
+    /// Sends dead letters to `sink` instead of the store, with the headers `idem-error` and
+    /// `idem-topic`. One that it has not confirmed within five seconds is parked in the store after all.
+    pub fn dead_letter_sink(mut self, sink: impl Sink) -> Self {
+        self.dead_letter_sink = Some(dead_letter_sink::erase(sink));
         self
     }
 
@@ -246,6 +256,7 @@ impl<DB: Backend, S: Source> Consumer<DB, S> {
             handler,
             classifier: self.classifier,
             order_by: self.order_by,
+            dead_letter_sink: self.dead_letter_sink,
         };
         runner::run(
             self.store,

@@ -1,5 +1,6 @@
-//! Why a consumer stops, and how a handler's error is read.
+//! Why a consumer or a relay stops, and how a handler's error is read.
 
+use std::any::Any;
 use std::error::Error as StdError;
 use std::ops::Deref;
 
@@ -10,17 +11,21 @@ use crate::Position;
 /// Any error, boxed.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
 
-/// Why a consumer stopped before it was asked to. Its unfinished messages stay with the broker.
+/// Why a consumer or a relay stopped before it was asked to. Its unfinished messages stay with the
+/// broker, or in the outbox.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The broker or its client failed in a way that waiting cannot mend.
     #[error(transparent)]
     Source(#[from] SourceError),
+    /// A relay's sink will take nothing until a person acts.
+    #[error(transparent)]
+    Sink(SinkError),
     /// The consumer's settings cannot work.
     #[error("{0}")]
     Settings(&'static str),
-    /// idem's own tables are missing, or the store's scope is blank.
+    /// idem's own tables are missing, or the store's scope or a destination's name will not do.
     #[error("cannot use the store")]
     Store(#[source] idem_runtime::Error),
     /// A failure was classified as [`Verdict::Halt`](crate::Verdict::Halt).
@@ -40,7 +45,7 @@ pub enum Error {
         source: idem_runtime::Error,
     },
     /// The application closed the store's pool.
-    #[error("the store's pool was closed; stop the consumer before closing its pool")]
+    #[error("the store's pool was closed; stop consumers and relays before closing their pool")]
     PoolClosed,
     /// A worker ended outside the handler, the decoder and the classifier, whose panics are caught.
     #[error("a worker of the consumer ended unexpectedly")]
@@ -67,6 +72,52 @@ impl SourceError {
     /// A failure that only a person can mend.
     pub fn fatal(cause: impl Into<BoxError>) -> Self {
         Self::Fatal(cause.into())
+    }
+}
+
+/// Why a message was not confirmed. It stays in the outbox in each case.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SinkError {
+    /// Waiting can mend it, as with a lost connection. The relay tries again.
+    #[error("the broker did not confirm the message")]
+    Unavailable(#[source] BoxError),
+    /// This message will never be taken, as when it is too large. The relay sets it aside.
+    #[error("the broker refused the message")]
+    Refused(#[source] BoxError),
+    /// No message will be taken until a person acts, as with a missing queue. The relay stops.
+    #[error("cannot publish to the broker")]
+    Fatal(#[source] BoxError),
+}
+
+impl SinkError {
+    /// A failure that waiting can mend.
+    pub fn unavailable(cause: impl Into<BoxError>) -> Self {
+        Self::Unavailable(cause.into())
+    }
+
+    /// A lasting refusal of one message.
+    pub fn refused(cause: impl Into<BoxError>) -> Self {
+        Self::Refused(cause.into())
+    }
+
+    /// A failure that only a person can mend.
+    pub fn fatal(cause: impl Into<BoxError>) -> Self {
+        Self::Fatal(cause.into())
+    }
+
+    /// The same for each of `count` messages.
+    #[cfg(any(feature = "amqp", feature = "sqs"))]
+    pub(crate) fn for_all(&self, count: usize) -> Vec<Result<(), Self>> {
+        let (same, cause): (fn(_) -> _, _) = match self {
+            Self::Unavailable(cause) => (Self::Unavailable, cause),
+            Self::Refused(cause) => (Self::Refused, cause),
+            Self::Fatal(cause) => (Self::Fatal, cause),
+        };
+        let cause = describe(&**cause);
+        (0..count)
+            .map(|_| Err(same(cause.as_str().into())))
+            .collect()
     }
 }
 
@@ -126,6 +177,12 @@ fn words(error: &(dyn StdError + 'static)) -> String {
         .and_then(sqlx::Error::as_database_error)
         .and_then(|inner| inner.try_downcast_ref::<idem_runtime::Error>());
     carried.map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> String {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let literal = panic.downcast_ref::<&str>().copied();
+    formatted.or(literal).unwrap_or("no message").to_owned()
 }
 
 #[cfg(test)]

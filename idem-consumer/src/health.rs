@@ -1,4 +1,4 @@
-//! What a consumer is doing, for liveness and readiness probes.
+//! What a consumer or a relay is doing, for liveness and readiness probes.
 
 use std::fmt;
 use std::time::{Duration, SystemTime};
@@ -6,25 +6,27 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-/// A view of one consumer, from [`Consumer::health`](crate::Consumer::health). It is cheap to clone.
+/// A view of one consumer or relay, from [`Consumer::health`](crate::Consumer::health) or
+/// [`Relay::health`](crate::Relay::health). It is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Health(watch::Sender<Reading>);
 
-/// A consumer at one moment.
+/// A consumer or a relay at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
     /// What it is doing.
     pub state: State,
-    /// When a handler last returned `Ok`, for a duplicate too.
+    /// When a handler last returned `Ok`, for a duplicate too; or when a sink last confirmed.
     pub last_success: Option<SystemTime>,
     /// How many messages it has in memory.
     pub held: usize,
-    /// How many messages wait at the broker, if it tells. It is up to ten seconds old.
+    /// How many messages wait at the broker, if it tells; or in the outbox, counted up to 100,000.
+    /// It is up to ten seconds old.
     pub lag: Option<u64>,
 }
 
-/// What a consumer is doing.
+/// What a consumer or a relay is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum State {
@@ -32,6 +34,8 @@ pub enum State {
     Starting,
     /// It handles messages, or waits for some.
     Running,
+    /// Another relay serves its destination, and it will take over from that one.
+    Standby,
     /// It waits for something else to recover, and resumes by itself.
     Paused(Pause),
     /// It holds messages and has finished none for [`stall_after`](crate::Consumer::stall_after),
@@ -41,7 +45,7 @@ pub enum State {
     Stopped,
 }
 
-/// Why a consumer is paused.
+/// Why a consumer or a relay is paused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pause {
@@ -120,7 +124,7 @@ impl Report {
     /// Whether a message that arrived now would be handled.
     #[must_use]
     pub fn is_ready(&self) -> bool {
-        self.state == State::Running
+        matches!(self.state, State::Running | State::Standby)
     }
 }
 
@@ -129,6 +133,7 @@ impl State {
         match self {
             Self::Starting => "starting",
             Self::Running => "running",
+            Self::Standby => "standby",
             Self::Paused(Pause::Database) => "paused_database",
             Self::Paused(Pause::Broker) => "paused_broker",
             Self::Paused(Pause::Failures) => "paused_failures",

@@ -1,9 +1,10 @@
 //! Consumers that ack a message only after its [`idem_runtime`] handler has committed.
 //!
 //! A [`Consumer`] reads a [`Source`], runs messages concurrently while keeping order within a key,
-//! retries failures, waits out outages, and parks what cannot succeed as a dead letter. The features `kafka`, `sqs`,
-//! `amqp` and `nats` each add a source, and [`memory`] has one for tests. The feature `metrics`
-//! reports retries, dead letters and [`Health`].
+//! retries failures, waits out outages, and parks what cannot succeed as a dead letter. A [`Relay`]
+//! sends what handlers have published to a [`Sink`]. The features `kafka`, `sqs`, `amqp` and `nats`
+//! each add a source and a sink, and [`memory`] has both for tests. The feature `metrics` reports
+//! retries, dead letters and [`Health`].
 //!
 //! ```
 //! use idem_consumer::{Consumer, Message, memory::MemoryQueue};
@@ -57,19 +58,26 @@ mod health;
 mod message;
 mod not_a_key;
 mod policy;
+mod relay;
+mod relayed;
 mod runner;
 mod settings;
 mod signal;
+mod sink;
 mod source;
+mod telemetry;
 
 pub use idem_runtime::dead_letters::Header;
 
 pub use self::consumer::{Consumer, json};
-pub use self::error::{BoxError, Error, HandlerError, SourceError};
+pub use self::error::{BoxError, Error, HandlerError, SinkError, SourceError};
 pub use self::handled::Handled;
 pub use self::health::{Health, Pause, Report, State};
 pub use self::message::{Message, Position};
 use self::not_a_key::never_a_key;
 pub use self::policy::{RunError, Verdict};
+pub use self::relay::Relay;
+pub use self::relayed::Relayed;
 pub use self::signal::termination;
+pub use self::sink::{Envelope, Sink};
 pub use self::source::{Delivery, History, Source};

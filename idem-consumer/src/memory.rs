@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::watch;
 
 use crate::source::RECEIVE_BYTES;
-use crate::{Delivery, Message, Position, Source, SourceError};
+use crate::{Delivery, Envelope, Message, Position, Sink, SinkError, Source, SourceError};
 
 /// A queue in memory. Clones share it.
 ///
@@ -58,6 +58,12 @@ impl MemoryQueue {
         }
     }
 
+    /// A sink that adds to this queue.
+    #[must_use]
+    pub fn sink(&self) -> MemorySink {
+        MemorySink(self.clone())
+    }
+
     /// How many messages have not been acked, whether delivered or not.
     #[must_use]
     pub fn unacked(&self) -> usize {
@@ -75,6 +81,17 @@ impl MemoryQueue {
 async fn wait(state: &watch::Sender<State>, until: impl FnMut(&State) -> bool) {
     // This fails only when no sender is left, and `state` is one.
     let _ = state.subscribe().wait_for(until).await;
+}
+
+/// Adds to a [`MemoryQueue`].
+#[derive(Clone, Debug)]
+pub struct MemorySink(MemoryQueue);
+
+impl Sink for MemorySink {
+    async fn send(&self, envelope: &Envelope) -> Result<(), SinkError> {
+        self.0.publish(envelope.message.clone());
+        Ok(())
+    }
 }
 
 /// Reads a [`MemoryQueue`].

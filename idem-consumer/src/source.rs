@@ -148,7 +148,6 @@ pub(crate) const CALL_LIMIT: Duration = Duration::from_secs(10);
 
 /// The header that carries the error on a broker's own dead-letter queue, and its value, which is
 /// cut short because brokers limit headers.
-#[cfg(any(feature = "amqp", feature = "sqs"))]
 pub(crate) fn error_header(error: &str) -> (&'static str, &str) {
     ("idem-error", &error[..error.floor_char_boundary(1024)])
 }

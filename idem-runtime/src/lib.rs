@@ -79,6 +79,7 @@ mod flow;
 
 mod batch;
 mod outbound;
+pub mod outbox;
 mod replay;
 #[cfg(feature = "sql-checks")]
 mod staged;
@@ -107,6 +108,7 @@ pub use crate::identity::{StableKey, looks_unset};
 #[cfg(feature = "reqwest")]
 pub use crate::outbound::middleware;
 pub use crate::outbound::{OutboundKey, Reconciled, Step};
+pub use crate::outbox::Outgoing;
 pub use crate::replay::Reply;
 pub use crate::store::{Store, StoreOptions};
 pub use crate::tables::schema::Layout;

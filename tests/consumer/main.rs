@@ -22,6 +22,7 @@ mod kafka;
 #[cfg(feature = "nats")]
 mod nats;
 mod order;
+mod outbox;
 mod postponed;
 mod runner;
 #[cfg(feature = "sqs")]

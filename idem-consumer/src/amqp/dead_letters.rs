@@ -1,43 +1,37 @@
-//! Publishes dead letters, on a connection of their own.
-//!
-//! A refused publish closes its channel, and an alarm blocks its connection. On the consumer's
-//! connection the first would give back every held message, and the second would stop the acks.
+//! A consumer's own queue for dead letters.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
 use lapin::protocol::AMQPSoftError;
 use lapin::types::ShortString;
-use lapin::{BasicProperties, Confirmation};
-use tokio::sync::Mutex;
+use lapin::{BasicProperties, Connection};
 use tokio::time::timeout;
 
-use super::link::{self, Connect, Link, queue_name, refusal};
-use crate::SourceError;
+use super::link::{self, Connect, queue_name, refusal};
+use super::publisher::{Publication, Publisher};
+use crate::sink::was_taken;
+use crate::{SinkError, SourceError};
 
 const CONFIRM_LIMIT: Duration = Duration::from_secs(3);
 
 pub(super) struct DeadLetterQueue {
     name: String,
-    /// Locked while publishing, since a returned message does not say which publish it answers.
-    link: Mutex<Option<Link>>,
+    publisher: Publisher,
 }
 
 impl DeadLetterQueue {
-    pub fn new(name: String) -> Self {
+    pub fn new(name: String, connect: Arc<Connect>) -> Self {
         Self {
             name,
-            link: Mutex::default(),
+            publisher: Publisher::new(connect),
         }
     }
 
     /// Refuses a queue that is missing or forbidden, before any message is delivered.
-    pub async fn check(&self, connect: &Connect) -> Result<(), SourceError> {
-        let (name, mut link) = (&self.name, self.link.lock().await);
-        let open = opened(&mut link, connect)
-            .await
-            .map_err(SourceError::unavailable)?;
-        if let Err(error) = link::waiting(&open.connection, queue_name(name)?).await
+    pub async fn check(&self, connection: &Connection) -> Result<(), SourceError> {
+        let name = &self.name;
+        if let Err(error) = link::waiting(connection, queue_name(name)?).await
             && refusal(&error) == Some(&AMQPSoftError::NOTFOUND)
         {
             return Err(SourceError::fatal(format!(
@@ -46,13 +40,10 @@ impl DeadLetterQueue {
         }
         // Only a publish shows the permission. This one reaches no queue.
         let nowhere = queue_name(&format!("idem-{}", uuid::Uuid::new_v4()))?;
-        let probe = publish(open, nowhere, &[], BasicProperties::default());
-        match timeout(CONFIRM_LIMIT, probe).await {
-            Ok(Err(error)) if refusal(&error) == Some(&AMQPSoftError::ACCESSREFUSED) => {
-                Err(SourceError::fatal(format!(
-                    "this user cannot publish to the dead-letter queue {name:?}; give it write permission on `amq.default`"
-                )))
-            }
+        match self.publish(nowhere, &[], BasicProperties::default()).await {
+            Err(SinkError::Fatal(_)) => Err(SourceError::fatal(format!(
+                "this user cannot publish to the dead-letter queue {name:?}; give it write permission on `amq.default`"
+            ))),
             _ => Ok(()),
         }
     }
@@ -60,60 +51,26 @@ impl DeadLetterQueue {
     /// Whether the server confirmed the copy. If not, the store has to take the message.
     pub async fn send(
         &self,
-        connect: &Connect,
         body: &[u8],
         properties: BasicProperties,
     ) -> Result<bool, SourceError> {
-        let name = queue_name(&self.name)?;
-        let send = async {
-            let mut link = self.link.lock().await;
-            let open = opened(&mut link, connect).await?;
-            if open.connection.status().blocked() {
-                return Ok(Some("the server has raised an alarm"));
-            }
-            lapin::Result::Ok(match publish(open, name, body, properties).await? {
-                Confirmation::Ack(None) => None,
-                Confirmation::Ack(Some(_)) => Some("the queue does not exist"),
-                _ => Some("the queue refused it"),
-            })
-        };
-        let reason = match timeout(CONFIRM_LIMIT, send).await {
-            Ok(Ok(None)) => return Ok(true),
-            Ok(Ok(Some(reason))) => reason.to_owned(),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => "the server did not confirm it".to_owned(),
-        };
-        tracing::warn!(
-            reason,
-            "cannot publish a dead letter; parking it in the store"
-        );
-        Ok(false)
+        let queue = queue_name(&self.name)?;
+        Ok(was_taken(self.publish(queue, body, properties).await))
     }
-}
 
-async fn opened<'a>(link: &'a mut Option<Link>, connect: &Connect) -> lapin::Result<&'a Link> {
-    if let Some(open) = link.take().filter(|open| open.channel.status().connected()) {
-        return Ok(link.insert(open));
+    async fn publish(
+        &self,
+        queue: ShortString,
+        body: &[u8],
+        properties: BasicProperties,
+    ) -> Result<(), SinkError> {
+        let publication = Publication {
+            exchange: ShortString::default(),
+            routing_key: queue,
+            properties,
+            body,
+        };
+        let sent = timeout(CONFIRM_LIMIT, self.publisher.publish_one(&publication)).await;
+        sent.map_err(SinkError::unavailable)?
     }
-    let open = Link::open(connect).await?;
-    open.channel
-        .confirm_select(ConfirmSelectOptions::default())
-        .await?;
-    Ok(link.insert(open))
-}
-
-async fn publish(
-    link: &Link,
-    queue: ShortString,
-    body: &[u8],
-    properties: BasicProperties,
-) -> lapin::Result<Confirmation> {
-    let options = BasicPublishOptions {
-        mandatory: true,
-        ..BasicPublishOptions::default()
-    };
-    link.channel
-        .basic_publish(ShortString::default(), queue, options, body, properties)
-        .await?
-        .await
 }

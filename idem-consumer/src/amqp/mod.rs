@@ -3,6 +3,8 @@
 mod dead_letters;
 mod link;
 mod properties;
+mod publisher;
+mod sink;
 mod subscription;
 mod window;
 
@@ -19,6 +21,7 @@ use tokio::sync::{Mutex, watch};
 
 use self::dead_letters::DeadLetterQueue;
 use self::link::{Connect, Link, queue_name};
+pub use self::sink::AmqpSink;
 use self::subscription::Subscription;
 use crate::source::{CALL_LIMIT, RECEIVE_BYTES, within};
 use crate::{Delivery, History, Message, Position, Source, SourceError};
@@ -36,7 +39,7 @@ use crate::{Delivery, History, Message, Position, Source, SourceError};
 /// });
 /// ```
 pub struct AmqpSource {
-    connect: Box<Connect>,
+    connect: Arc<Connect>,
     queue: String,
     dead_letter_queue: Option<DeadLetterQueue>,
     prefetch: u16,
@@ -76,7 +79,7 @@ impl AmqpSource {
         Fut: Future<Output = lapin::Result<Connection>> + Send + 'static,
     {
         Self {
-            connect: Box::new(move || connect().boxed()),
+            connect: Arc::new(move || connect().boxed()),
             queue: queue.into(),
             dead_letter_queue: None,
             prefetch: 1,
@@ -93,7 +96,10 @@ impl AmqpSource {
     /// a word if no dead-letter exchange routes it.
     #[must_use]
     pub fn dead_letter_queue(mut self, queue: impl Into<String>) -> Self {
-        self.dead_letter_queue = Some(DeadLetterQueue::new(queue.into()));
+        self.dead_letter_queue = Some(DeadLetterQueue::new(
+            queue.into(),
+            Arc::clone(&self.connect),
+        ));
         self
     }
 
@@ -123,7 +129,7 @@ impl AmqpSource {
                 )));
             }
             if let Some(dead_letter_queue) = &self.dead_letter_queue {
-                dead_letter_queue.check(&*self.connect).await?;
+                dead_letter_queue.check(&link.connection).await?;
             }
         }
         let window_size = Arc::clone(&self.window_size);
@@ -193,7 +199,7 @@ impl AmqpSource {
         };
         let body = message.body.as_deref().unwrap_or_default();
         let properties = properties::of_dead_letter(original, &message.topic, error);
-        queue.send(&*self.connect, body, properties).await
+        queue.send(body, properties).await
     }
 }
 

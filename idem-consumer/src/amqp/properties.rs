@@ -1,10 +1,12 @@
-//! A message's properties as headers, and those of its dead letter.
+//! A message's properties as headers, and those of what is published.
 
 use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 
 use crate::source::error_header;
-use crate::{Header, History};
+use crate::{Envelope, Header, History};
+
+const PERSISTENT: u8 = 2;
 
 type Getter = fn(&BasicProperties) -> &Option<ShortString>;
 type Setter = fn(BasicProperties, ShortString) -> BasicProperties;
@@ -93,6 +95,14 @@ pub(super) fn from_headers(headers: &[Header]) -> BasicProperties {
     properties.with_headers(table)
 }
 
+pub(super) fn of_outgoing(Envelope { id, message }: &Envelope) -> BasicProperties {
+    let properties = from_headers(&message.headers).with_delivery_mode(PERSISTENT);
+    match properties.message_id() {
+        Some(_) => properties,
+        None => properties.with_message_id(id.to_string().into()),
+    }
+}
+
 pub(super) fn headers(properties: &BasicProperties) -> Vec<Header> {
     let text = |value: &Option<ShortString>| value.as_ref().map(ToString::to_string);
     let named = [
@@ -147,8 +157,6 @@ pub(super) fn of_dead_letter(
     routing_key: &str,
     error: &str,
 ) -> BasicProperties {
-    const PERSISTENT: u8 = 2;
-
     let mut headers = original
         .headers()
         .clone()

@@ -17,21 +17,48 @@ const DEFAULTS: [(&str, &str); 6] = [
     ("fetch.queue.backoff.ms", "10"),
 ];
 
+/// The same for a producer.
+const PRODUCER_DEFAULTS: [(&str, &str); 3] = [
+    ("enable.idempotence", "true"),
+    ("partitioner", "murmur2_random"),
+    // A key's next message waits for this one's report.
+    ("linger.ms", "0"),
+];
+
+fn with_defaults(given: &ClientConfig, defaults: &[(&str, &str)]) -> ClientConfig {
+    let mut config = given.clone();
+    for &(name, value) in defaults {
+        // librdkafka also takes a topic's settings with this prefix, and has another name for one.
+        let alias = name.replace("linger.ms", "queue.buffering.max.ms");
+        let spellings = [name, &format!("topic.{name}"), &alias];
+        if spellings.iter().all(|it| given.get(it).is_none()) {
+            config.set(name, value);
+        }
+    }
+    config
+}
+
+pub(super) fn make_confirming(given: &ClientConfig) -> Result<ClientConfig, BoxError> {
+    let config = with_defaults(given, &PRODUCER_DEFAULTS);
+    let effective = config.create_native_config()?;
+    // A topic's settings can be read only once one of them is set, as `partitioner` is.
+    let refusal = if effective.get("acks")? != "-1" {
+        "set `acks=all`: with less, a record that was confirmed is lost when its leader fails"
+    } else if effective.get("delivery.report.only.error")? != "false" {
+        "remove `delivery.report.only.error`: a message stays in the outbox until its report comes"
+    } else if given.get("transactional.id").is_some() {
+        "remove `transactional.id`: the relay begins no Kafka transaction"
+    } else {
+        return Ok(config);
+    };
+    Err(refusal.into())
+}
+
 pub(super) fn make_safe(given: &ClientConfig) -> Result<ClientConfig, BoxError> {
     if given.get("group.id").is_none_or(str::is_empty) {
         return Err("set `group.id`: Kafka keeps a consumer's offsets under it".into());
     }
-    let mut config = given.clone();
-    for (name, value) in DEFAULTS {
-        // librdkafka also takes a topic's settings with this prefix.
-        if given
-            .get(name)
-            .or(given.get(&format!("topic.{name}")))
-            .is_none()
-        {
-            config.set(name, value);
-        }
-    }
+    let mut config = with_defaults(given, &DEFAULTS);
     // People turn this off to be safe. Here it commits only what `ack` has stored, and it also
     // commits when a partition is revoked.
     config.set("enable.auto.commit", "true");
@@ -104,6 +131,24 @@ mod tests {
             let error = with(name, value).unwrap_err().to_string();
             assert!(error.contains(advice), "{name}={value}: {error}");
         }
+    }
+
+    #[test]
+    fn a_producer_that_cannot_confirm_is_refused_in_every_spelling() {
+        let with = |name, value| make_confirming(ClientConfig::new().set(name, value));
+        for (name, value, advice) in [
+            ("acks", "1", "acks=all"),
+            ("request.required.acks", "0", "acks=all"),
+            ("topic.acks", "1", "acks=all"),
+            ("delivery.report.only.error", "1", "remove"),
+            ("transactional.id", "t", "remove"),
+        ] {
+            let error = with(name, value).unwrap_err().to_string();
+            assert!(error.contains(advice), "{name}={value}: {error}");
+        }
+        assert!(with("acks", "all").is_ok());
+        let lingering = with("queue.buffering.max.ms", "5").unwrap();
+        assert_eq!(lingering.get("linger.ms"), None);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What librdkafka's errors mean to a consumer.
+//! What librdkafka's errors mean.
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 

@@ -5,6 +5,7 @@ mod config;
 mod errors;
 mod lag;
 mod offsets;
+mod sink;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
@@ -23,6 +24,7 @@ use tokio::sync::{Mutex, oneshot};
 
 use self::assignment::{Assignment, Tenure};
 use self::errors::{is_fatal, is_missing_topic, is_nothing_to_commit};
+pub use self::sink::KafkaSink;
 use crate::source::{RECEIVE_BYTES, WATCHED_START};
 use crate::{Delivery, Header, History, Message, Position, Source, SourceError};
 

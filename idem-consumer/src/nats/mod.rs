@@ -2,6 +2,7 @@
 
 mod config;
 mod pull;
+mod sink;
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use tokio::sync::{Mutex, OnceCell, watch};
 
 use self::config::Limits;
 use self::pull::Puller;
+pub use self::sink::NatsSink;
 use crate::source::{CALL_LIMIT, within};
 use crate::{BoxError, Delivery, Header, History, Message, Position, Source, SourceError};
 

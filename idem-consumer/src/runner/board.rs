@@ -16,9 +16,9 @@ use super::held::Held;
 use super::job::{Company, Done, Ended, Job, Origin, Postponement, Record, Start, Task};
 use super::ledger::Entries;
 use super::schedule::Schedule;
-use super::telemetry;
 use crate::policy::Failure;
 use crate::settings::Settings;
+use crate::telemetry::{self, Role};
 use crate::{Error, Message, Pause};
 
 /// The most untried messages that one failed probe steps over, in search of the end of a run of poison.
@@ -225,7 +225,11 @@ impl<R: Clone> Board<R> {
         let (mut jobs, mut start) = match done {
             Done::Ran(jobs, start) => (jobs, start),
             Done::Parked(job) => {
-                telemetry::count(telemetry::DEAD_LETTERS, &self.settings.name);
+                telemetry::count(
+                    telemetry::DEAD_LETTERS,
+                    Role::Consumer(&self.settings.name),
+                    1,
+                );
                 self.finish(&job, now);
                 return Ok(());
             }
@@ -326,7 +330,7 @@ impl<R: Clone> Board<R> {
         job.condemned = matches!(decision, Decision::ParkIn(_) | Decision::Park);
         match decision {
             Decision::RetryIn(wait) => {
-                telemetry::count(telemetry::RETRIES, &self.settings.name);
+                telemetry::count(telemetry::RETRIES, Role::Consumer(&self.settings.name), 1);
                 self.back_off(job, wait, now);
             }
             Decision::ParkIn(wait) => self.defer(job, now + wait),

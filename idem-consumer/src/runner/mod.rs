@@ -8,6 +8,7 @@ mod blame;
 mod board;
 mod breaker;
 mod database;
+pub(crate) mod dead_letter_sink;
 mod errands;
 mod events;
 mod held;
@@ -18,7 +19,6 @@ mod monitor;
 mod schedule;
 #[cfg(test)]
 mod simulation;
-mod telemetry;
 mod throttle;
 mod worker;
 

@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 use super::board::Board;
-use super::telemetry;
 use crate::settings::Settings;
+use crate::telemetry::{self, Role};
 use crate::{Health, Pause, Report, SourceError, State};
 
 /// How often the runner reports, when nothing else happens.
@@ -108,7 +108,7 @@ impl Monitor {
     }
 
     pub fn set_gauges(&self) {
-        telemetry::gauge(&self.health.report(), &self.consumer);
+        telemetry::gauge(&self.health.report(), Role::Consumer(&self.consumer));
     }
 }
 

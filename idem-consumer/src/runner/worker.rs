@@ -1,6 +1,5 @@
 //! One run of a message or a batch, or one parking.
 
-use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,9 +13,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::database;
+use super::dead_letter_sink::DeadLetterSink;
 use super::job::{Company, Done, Ended, Job, Origin, Task};
 use super::ledger::{Ledger, attempt};
-use crate::error::describe;
+use crate::error::{describe, panic_text};
 use crate::policy::{Cause, Classifier, Failure};
 use crate::settings::Settings;
 use crate::source::{CALL_LIMIT, within};
@@ -42,6 +42,7 @@ pub(crate) struct Callbacks<DB: Backend> {
     pub handler: Box<Handler<DB>>,
     pub classifier: Arc<Classifier>,
     pub order_by: Option<Box<OrderBy>>,
+    pub dead_letter_sink: Option<Box<DeadLetterSink>>,
 }
 
 /// What the workers and the runner share.
@@ -183,10 +184,15 @@ impl<DB: Backend, S: Source> Shared<DB, S> {
     async fn park(&self, job: Job<S::Receipt>) -> Done<S::Receipt> {
         let (message, reason) = (&job.message, &*job.reason);
         let to_broker = async {
-            match &job.origin {
-                Origin::Broker(receipt) => self.source.dead_letter(receipt, message, reason).await,
-                Origin::Postponed(_) => self.source.dead_letter_postponed(message, reason).await,
-                Origin::Marked(_) => Ok(false),
+            match (&job.origin, &self.callbacks.dead_letter_sink) {
+                (Origin::Marked(_), _) => Ok(false),
+                (_, Some(sink)) => Ok(sink(message, reason).await),
+                (Origin::Broker(receipt), None) => {
+                    self.source.dead_letter(receipt, message, reason).await
+                }
+                (Origin::Postponed(_), None) => {
+                    self.source.dead_letter_postponed(message, reason).await
+                }
             }
         };
         let stored = match within(CALL_LIMIT, to_broker).await {
@@ -257,10 +263,4 @@ pub(crate) fn decode<M>(
     let returned = catch_unwind(AssertUnwindSafe(|| decoder(message)));
     let result = returned.map_err(|panic| RunError::DecoderPanicked(panic_text(&*panic)))?;
     result.map_err(RunError::Undecodable)
-}
-
-fn panic_text(panic: &(dyn Any + Send)) -> String {
-    let formatted = panic.downcast_ref::<String>().map(String::as_str);
-    let literal = panic.downcast_ref::<&str>().copied();
-    formatted.or(literal).unwrap_or("no message").to_owned()
 }

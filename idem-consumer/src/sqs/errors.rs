@@ -19,7 +19,7 @@ where
     }
 }
 
-fn is_lasting(code: &str) -> bool {
+pub(super) fn is_lasting(code: &str) -> bool {
     match code {
         "AWS.SimpleQueueService.NonExistentQueue"
         | "QueueDoesNotExist"

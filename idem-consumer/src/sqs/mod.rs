@@ -4,12 +4,12 @@ mod attributes;
 mod errors;
 mod group;
 mod receipt;
+mod sink;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_sdk_sqs::Client;
-use aws_sdk_sqs::error::ProvideErrorMetadata;
 use aws_sdk_sqs::types::{
     ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
     MessageAttributeValue, MessageSystemAttributeName as System, QueueAttributeName,
@@ -21,8 +21,11 @@ use self::errors::failure;
 use self::group::Place;
 pub use self::receipt::SqsReceipt;
 use self::receipt::{Received, SQS_LIMIT, in_batches};
+pub use self::sink::SqsSink;
+use self::sink::is_fifo;
+use crate::sink::was_taken;
 use crate::source::{CALL_LIMIT, RECEIVE_BYTES, error_header, within};
-use crate::{Delivery, History, Message, Position, Source, SourceError};
+use crate::{Delivery, History, Message, Position, SinkError, Source, SourceError};
 
 const LONG_POLL_SECONDS: u16 = 10;
 /// How many more calls may follow, side by side, one that came back full.
@@ -41,7 +44,7 @@ const IN_FLIGHT_LIMIT: usize = 120_000;
 pub struct SqsSource {
     client: Client,
     queue_url: String,
-    dead_letter_url: Option<String>,
+    dead_letter_sink: Option<SqsSink>,
     visibility_seconds: u16,
 }
 
@@ -51,7 +54,7 @@ impl SqsSource {
         Self {
             client,
             queue_url: queue_url.into(),
-            dead_letter_url: None,
+            dead_letter_sink: None,
             visibility_seconds: 30,
         }
     }
@@ -71,7 +74,7 @@ impl SqsSource {
     /// the queue is parked in the store after all.
     #[must_use]
     pub fn dead_letter_queue(mut self, queue_url: impl Into<String>) -> Self {
-        self.dead_letter_url = Some(queue_url.into());
+        self.dead_letter_sink = Some(SqsSink::new(self.client.clone(), queue_url));
         self
     }
 
@@ -157,7 +160,7 @@ impl SqsSource {
         id: Option<&str>,
         error: &str,
     ) -> Result<bool, SourceError> {
-        let Some(url) = &self.dead_letter_url else {
+        let Some(sink) = &self.dead_letter_sink else {
             return Ok(false);
         };
         if attributes.len() < SQS_LIMIT {
@@ -170,33 +173,16 @@ impl SqsSource {
                 .build();
             attributes.insert(name.to_owned(), value.map_err(SourceError::fatal)?);
         }
-        let mut request = self
-            .client
-            .send_message()
-            .queue_url(url)
-            .message_body(String::from_utf8_lossy(
-                message.body.as_deref().unwrap_or_default(),
-            ))
-            .set_message_attributes(Some(attributes));
-        if is_fifo(url) {
-            let id = id.map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
-            let group = message
-                .key
-                .as_deref()
-                .map_or_else(|| id.as_str().into(), String::from_utf8_lossy);
-            request = request.message_group_id(group).message_deduplication_id(id);
-        }
-        match request.send().await {
-            Ok(_) => Ok(true),
+        let id = id.map_or_else(|| uuid::Uuid::new_v4().to_string(), str::to_owned);
+        let call = async {
+            sink.send_entry(&sink.entry(&id, message, attributes)?)
+                .await
+        };
+        match call.await {
+            Err(SinkError::Unavailable(cause)) => Err(SourceError::Unavailable(cause)),
+            Err(SinkError::Fatal(cause)) => Err(SourceError::Fatal(cause)),
             // One message, too large for that queue, must not stop all the others.
-            Err(error) if error.code() == Some("InvalidParameterValue") => {
-                tracing::warn!(
-                    reason = error.message(),
-                    "SQS refused a dead letter; parking it in the store"
-                );
-                Ok(false)
-            }
-            Err(error) => Err(failure(error)),
+            sent => Ok(was_taken(sent)),
         }
     }
 
@@ -333,8 +319,4 @@ impl Source for SqsSource {
 
 fn system<'a>(message: &'a aws_sdk_sqs::types::Message, name: &System) -> Option<&'a str> {
     message.attributes()?.get(name).map(String::as_str)
-}
-
-fn is_fifo(queue: &str) -> bool {
-    queue.strip_suffix(".fifo").is_some()
 }

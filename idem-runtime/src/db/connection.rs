@@ -100,6 +100,10 @@ impl<DB: Backend> Connection<DB> {
         Ok(polled.unwrap_or(Ok(()))?)
     }
 
+    pub(crate) fn site(&self) -> Arc<Site<DB>> {
+        Arc::clone(&self.site)
+    }
+
     pub(crate) fn activity(&self) -> &Arc<Activity> {
         &self.activity
     }

@@ -76,6 +76,11 @@ impl<DB: Backend> Database<DB> {
         &self.site.schema
     }
 
+    /// Whether a prepared statement outlives its transaction.
+    pub(crate) fn keeps_statements(&self) -> bool {
+        DB::keeps_statements(&DB::state(&self.site.settings))
+    }
+
     /// How long idem's own work waits: as long as the application waits for a connection.
     pub(crate) fn patience(&self) -> Duration {
         self.pool.options().get_acquire_timeout()

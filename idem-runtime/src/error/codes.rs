@@ -26,6 +26,12 @@ pub(super) fn is_read_only(error: &dyn DatabaseError) -> bool {
     error.code().is_some_and(|code| code == "25006")
 }
 
+/// SQLite has no code for it.
+pub(super) fn is_missing_table(error: &dyn DatabaseError) -> bool {
+    matches!(error.code().as_deref(), Some("42P01" | "42S02"))
+        || error.message().starts_with("no such table")
+}
+
 #[cfg(feature = "mysql")]
 fn mysql(error: &dyn DatabaseError) -> Option<ErrorKind> {
     match error

@@ -104,6 +104,10 @@ impl Error {
         self.database_error().is_some_and(codes::is_read_only)
     }
 
+    pub(crate) fn is_missing_table(&self) -> bool {
+        self.database_error().is_some_and(codes::is_missing_table)
+    }
+
     pub(crate) fn is_unique_violation(&self) -> bool {
         self.database_error()
             .is_some_and(DatabaseError::is_unique_violation)

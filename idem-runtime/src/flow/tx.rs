@@ -149,7 +149,6 @@ impl<DB: Backend> Tx<DB> {
     }
 
     /// The buffer for rows of one kind that wait for the commit, and go if this body fails.
-    #[allow(dead_code)]
     pub(crate) fn deferred<B: Buffer<DB> + Default>(&mut self) -> &mut B {
         self.work.deferred()
     }

@@ -118,6 +118,31 @@ pub(crate) fn outbound(claim: Digest, version: &Version, step: &[impl AsRef<str>
     uuid::Builder::from_custom_bytes(fields.with_each(step).first()).into_uuid()
 }
 
+/// The id of a message that a handler publishes. No key is an empty one.
+pub(crate) fn outgoing(
+    claim: Digest,
+    version: &Version,
+    destination: &str,
+    key: &str,
+    body: &[u8],
+) -> Uuid {
+    let fields = Fields::tagged("idem/2/outgoing")
+        .with(claim)
+        .with(version.to_string());
+    let content = fields.with(destination).with(key).with(body);
+    uuid::Builder::from_custom_bytes(content.first()).into_uuid()
+}
+
+/// The id of one that follows so many `earlier` equal ones in its run, the first of which is `first`.
+pub(crate) fn outgoing_again(first: Uuid, earlier: u64) -> Uuid {
+    let fields = Fields::tagged("idem/2/outgoing-again").with(first);
+    uuid::Builder::from_custom_bytes(fields.with(earlier.to_string()).first()).into_uuid()
+}
+
+pub(crate) fn destination_id(name: &str) -> i64 {
+    i64::from_be_bytes(Fields::tagged("idem/2/destination").with(name).first())
+}
+
 /// Derived, not assigned, so that it means the same handler after a restore.
 pub(crate) fn handler_id(name: &str) -> i32 {
     i32::from_be_bytes(Fields::tagged("idem/1/handler").with(name).first())

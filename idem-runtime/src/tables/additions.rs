@@ -41,6 +41,8 @@ pub(crate) const ALL: &[Addition] = &[
     addition!("consumers", required: false),
     // `idem_replies`.
     addition!("replies", required: false),
+    // `idem_outbox`, `idem_outbox_holds`, `idem_outbox_leases`, and on MySQL `idem_outbox_gates`.
+    addition!("outbox", required: false),
 ];
 
 pub(crate) const CREATE: &str =

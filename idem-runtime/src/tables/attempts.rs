@@ -3,7 +3,7 @@
 //! Each run has its own row, so that one which took no key can remove its row without removing
 //! that of a concurrent copy which did.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use uuid::Uuid;
 
@@ -200,7 +200,7 @@ fn attempt<DB: Backend>(row: &Row<DB>) -> Result<Attempt> {
         version: (!version.is_empty()).then(|| Version::stored_text(&version)),
         handler: row.get(2)?,
         label: row.get(3)?,
-        first_tried: UNIX_EPOCH + Duration::from_millis(row.get::<i64>(4)?.unsigned_abs()),
+        first_tried: super::time(row.get(4)?),
         runs: row.get::<i64>(5)?.unsigned_abs(),
         settled: row.get::<i64>(6)? != 0,
         last_tried_ms: row.get(7)?,

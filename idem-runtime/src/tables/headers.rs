@@ -34,6 +34,12 @@ impl fmt::Debug for Header {
     }
 }
 
+/// The length of the stored form.
+pub(super) fn size(headers: &[Header]) -> usize {
+    let size = |header: &Header| 16 + header.name.len() + header.value.as_ref().map_or(0, Vec::len);
+    headers.iter().map(size).sum()
+}
+
 pub(super) fn encode(headers: &[Header]) -> Vec<u8> {
     let mut encoded = Vec::new();
     for header in headers {

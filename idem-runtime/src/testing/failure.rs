@@ -121,6 +121,18 @@ pub(super) enum Fault {
     },
 
     #[error(
+        "on a later delivery of messages[{message}], `{handler}` published to {destination:?} what it had not on the \
+         first. That has an id of its own, so its consumers would act again\n\
+         Build a message's key and body from the handled message's own fields, not from clocks, generated ids or \
+         state that later messages change; or use `dedup_table`, which runs once"
+    )]
+    PublishedDiffers {
+        message: usize,
+        handler: &'static str,
+        destination: String,
+    },
+
+    #[error(
         "the state differs from that after one delivery of each message, in order\n  \
          expected: {expected}\n  found:    {found}\n\
          Look for a write that is not repeatable under `natural`, an effect outside the transaction such as a \

@@ -2,7 +2,8 @@
 //!
 //! A [`Kit`] delivers each message once to learn the right state. It then repeats that on fresh
 //! stores with duplicates, concurrent copies, failures between body and commit, and lost acks, and
-//! requires the same state each time. It also checks the handler's keys.
+//! requires the same state each time. It also checks the handler's keys, and that it
+//! publishes the same messages. [`published`] shows those.
 //!
 //! ```
 //! # #[cfg(feature = "sqlite")]
@@ -51,6 +52,7 @@
 mod failure;
 mod json;
 mod keys;
+mod outbox;
 mod probe;
 mod schedule;
 mod search;
@@ -64,6 +66,7 @@ use serde::de::DeserializeOwned;
 use sqlx::Pool;
 
 pub use self::failure::Failure;
+pub use self::outbox::published;
 use self::search::Effort;
 use self::trial::Subject;
 use crate::{Backend, Slot, Store};

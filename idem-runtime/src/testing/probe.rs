@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use uuid::Uuid;
 
 use crate::store::{Message, Observer};
 use crate::{Error, ErrorKind, Result};
@@ -17,6 +18,7 @@ pub(super) struct Probe {
     failures: Option<Arc<Failures>>,
     calls: Mutex<Vec<Sighting>>,
     injected: AtomicBool,
+    published: Mutex<Vec<Publication>>,
     pub(super) bad_reply: OnceLock<(&'static str, String)>,
 }
 
@@ -30,12 +32,21 @@ pub(super) struct Sighting {
     pub(super) outbound: BTreeMap<String, String>,
 }
 
+/// One message that a handler published.
+pub(super) struct Publication {
+    /// What the handler was handling.
+    pub(super) by: Arc<Message>,
+    pub(super) id: Uuid,
+    pub(super) destination: String,
+}
+
 impl Probe {
     pub(super) fn new(failures: Option<Arc<Failures>>) -> Self {
         Self {
             failures,
             calls: Mutex::default(),
             injected: AtomicBool::new(false),
+            published: Mutex::default(),
             bad_reply: OnceLock::new(),
         }
     }
@@ -55,6 +66,10 @@ impl Probe {
 
     pub(super) fn failed_a_commit(&self) -> bool {
         self.injected.load(Relaxed)
+    }
+
+    pub(super) fn take_published(&self) -> Vec<Publication> {
+        std::mem::take(&mut self.published.lock())
     }
 
     pub(super) fn take_calls(&self) -> Vec<Sighting> {
@@ -84,6 +99,14 @@ impl Observer for Probe {
 
     fn cannot_replay(&self, handler: &'static str, why: String) {
         let _ = self.bad_reply.set((handler, why));
+    }
+
+    fn published(&self, by: &Arc<Message>, id: Uuid, destination: &str) {
+        self.published.lock().push(Publication {
+            by: Arc::clone(by),
+            id,
+            destination: destination.to_owned(),
+        });
     }
 
     fn flushing(self: Arc<Self>, handler: &'static str) -> BoxFuture<'static, Result<()>> {

@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use super::failure::{Failure, Fault};
 use super::json::Json;
 use super::keys;
+use super::outbox::repeat_published;
 use super::schedule::Schedule;
 use super::trial::Subject;
 use crate::Backend;
@@ -94,6 +95,9 @@ impl<'a, DB: Backend, S: PartialEq + Debug> Search<'a, '_, DB, S> {
                 states: [format!("{expected:?}"), format!("{again:?}")],
             });
         }
+        if first.deliveries.iter().any(|it| !it.published.is_empty()) {
+            return Ok(expected);
+        }
         // Later messages may undo earlier ones, but some must leave a trace on the way.
         for delivered in 0..payloads.len() {
             if subject
@@ -118,6 +122,7 @@ impl<'a, DB: Backend, S: PartialEq + Debug> Search<'a, '_, DB, S> {
     async fn check_schedule(&self, schedule: &Schedule, expected: &S) -> Result<(), Fault> {
         let trial = self.subject.play(schedule, self.payloads).await;
         keys::repeat_outbound(&trial.deliveries)?;
+        repeat_published(&trial.deliveries)?;
         let found = trial.end?;
         if found != *expected {
             return Err(Fault::StateDiffers {

@@ -11,7 +11,7 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use sqlx::Pool;
 
 use super::failure::Fault;
-use super::probe::{Probe, Sighting};
+use super::probe::{Probe, Publication, Sighting};
 use super::schedule::{Schedule, Step};
 use crate::tables::sweep::Selection;
 use crate::tables::{claims, versions};
@@ -38,6 +38,7 @@ pub(super) struct Trial<S> {
 pub(super) struct Delivery {
     pub(super) message: usize,
     pub(super) calls: Vec<Sighting>,
+    pub(super) published: Vec<Publication>,
     pub(super) ending: Ending,
 }
 
@@ -122,7 +123,8 @@ impl<DB: Backend, S> Broker<'_, '_, DB, S> {
                     copy.calls
                         .iter()
                         .map(|call| call.outbound.len())
-                        .sum::<usize>(),
+                        .sum::<usize>()
+                        + copy.published.len(),
                 )
             });
 
@@ -173,6 +175,7 @@ impl<DB: Backend, S> Broker<'_, '_, DB, S> {
         Delivery {
             message,
             calls: probe.take_calls(),
+            published: probe.take_published(),
             ending,
         }
     }

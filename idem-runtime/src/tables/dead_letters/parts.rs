@@ -15,14 +15,8 @@ const MARGIN: usize = 256 << 10;
 pub(super) const ALWAYS_FITS: usize = 512 << 10;
 
 pub(super) fn size(letter: &Letter) -> usize {
-    let values = letter.headers.iter().map(|header| &header.value);
-    let names = letter.headers.iter().map(|header| header.name.len() + 16);
-    values
-        .chain([&letter.key, &letter.body])
-        .flatten()
-        .map(Vec::len)
-        .chain(names)
-        .sum()
+    let content = [&letter.key, &letter.body].into_iter().flatten();
+    headers::size(&letter.headers) + content.map(Vec::len).sum::<usize>()
 }
 
 /// Takes the content out of a letter that does not fit, and returns what stores it after its row.

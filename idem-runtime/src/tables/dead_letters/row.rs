@@ -1,6 +1,6 @@
 //! Writing and reading whole rows.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use uuid::Uuid;
 
@@ -9,6 +9,7 @@ use super::parts;
 use crate::db::{Db, Row, Sql, list};
 use crate::identity::Scope;
 use crate::tables::headers;
+use crate::tables::time;
 use crate::{Backend, Result};
 
 pub(super) const SUMMARY: &str = "id, consumer, origin, error, attempts, parked_at, retry_at";
@@ -87,7 +88,7 @@ pub(super) fn summary<DB: Backend>(row: &Row<DB>) -> Result<Summary> {
         origin: row.get(2)?,
         error: row.get(3)?,
         attempts: attempts.max(!attempts).try_into().unwrap_or_default(),
-        parked_at: UNIX_EPOCH + Duration::from_millis(row.get::<i64>(5)?.unsigned_abs()),
+        parked_at: time(row.get(5)?),
         marked: row.optional::<i64>(6)?.is_some(),
     })
 }
