@@ -40,19 +40,7 @@ impl<DB: TestBackend> Fixture<DB> {
             columns += ", part";
             values += ", (SELECT max(part) FROM idem_partitions)";
         }
-        let (digest, numbers) = match DB::DIALECT {
-            Dialect::Postgres => (
-                "md5(random()::text)::uuid",
-                format!("generate_series(1, {claims}) seq"),
-            ),
-            Dialect::MySql => ("unhex(md5(uuid()))", format!("seq_1_to_{claims}")),
-            Dialect::Sqlite => (
-                "randomblob(16)",
-                format!(
-                    "(WITH RECURSIVE n(seq) AS (SELECT 1 UNION ALL SELECT seq + 1 FROM n LIMIT {claims}) SELECT seq FROM n)"
-                ),
-            ),
-        };
+        let (digest, numbers) = random_rows::<DB>(claims);
         self.db
             .run(&format!(
                 "INSERT INTO idem_claims ({columns}) \
@@ -72,5 +60,22 @@ impl<DB: TestBackend> Fixture<DB> {
     pub async fn remove(self) {
         self.store.pool().close().await;
         self.db.remove().await;
+    }
+}
+
+/// SQL for a random digest, and for a table in which `seq` counts to `rows`.
+pub fn random_rows<DB: TestBackend>(rows: u32) -> (&'static str, String) {
+    match DB::DIALECT {
+        Dialect::Postgres => (
+            "md5(random()::text)::uuid",
+            format!("generate_series(1, {rows}) seq"),
+        ),
+        Dialect::MySql => ("unhex(md5(uuid()))", format!("seq_1_to_{rows}")),
+        Dialect::Sqlite => (
+            "randomblob(16)",
+            format!(
+                "(WITH RECURSIVE n(seq) AS (SELECT 1 UNION ALL SELECT seq + 1 FROM n LIMIT {rows}) SELECT seq FROM n)"
+            ),
+        ),
     }
 }

@@ -1,11 +1,12 @@
 //! What pruning costs: its speed beside running handlers, the storage that it settles at, and the
 //! partitioned layout against the flat one.
 //!
-//! `scripts/with-servers -- cargo bench --bench retention -- [prune | storage | layouts]...`
+//! `scripts/with-servers -- cargo bench --bench retention -- [prune | storage | layouts | replies]...`
 
 mod fixture;
 mod layouts;
 mod prune;
+mod replies;
 mod storage;
 
 use clap::{Parser, ValueEnum};
@@ -15,9 +16,9 @@ use sqlx::{MySql, Postgres, Sqlite};
 #[derive(Parser)]
 struct Options {
     /// What to measure
-    #[arg(default_values = ["prune", "storage", "layouts"])]
+    #[arg(default_values = ["prune", "storage", "layouts", "replies"])]
     parts: Vec<Part>,
-    /// Where to run `prune` and `storage`
+    /// Where to run `prune`, `storage` and `replies`
     #[arg(long, default_value = "postgres")]
     database: Database,
     /// How many claims `prune` starts from
@@ -42,6 +43,7 @@ enum Part {
     Prune,
     Storage,
     Layouts,
+    Replies,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -78,6 +80,9 @@ async fn main() -> anyhow::Result<()> {
             (Part::Storage, Database::Sqlite) => {
                 storage::run::<Sqlite>(&options, Layout::Flat).await?;
             }
+            (Part::Replies, Database::Postgres) => replies::run::<Postgres>().await,
+            (Part::Replies, Database::Mariadb) => replies::run::<MySql>().await,
+            (Part::Replies, Database::Sqlite) => replies::run::<Sqlite>().await,
             (Part::Layouts, _) => layouts::run(&options).await?,
         }
     }

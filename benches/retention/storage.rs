@@ -36,7 +36,7 @@ pub async fn run<DB: TestBackend>(options: &Options, layout: Layout) -> Result<(
         if let Some(autovacuum) = &mut autovacuum {
             autovacuum.consider(db, removed.try_into()?, claims).await;
         }
-        sizes.push((claims, bytes(db).await));
+        sizes.push((claims, bytes(db, "idem_claims").await));
 
         if day % stretch == 0 {
             let most = |figure: fn(&(i64, i64)) -> i64| sizes.iter().map(figure).max().unwrap_or(0);
@@ -56,20 +56,20 @@ pub async fn run<DB: TestBackend>(options: &Options, layout: Layout) -> Result<(
     Ok(())
 }
 
-/// The claims' table and index, free space included.
-async fn bytes<DB: TestBackend>(db: &TestDb<DB>) -> i64 {
+/// A table and its index, free space included.
+pub async fn bytes<DB: TestBackend>(db: &TestDb<DB>, table: &str) -> i64 {
     if DB::DIALECT == Dialect::MySql {
-        db.run("ANALYZE TABLE idem_claims").await;
+        db.run(&format!("ANALYZE TABLE {table}")).await;
     }
-    db.int(match DB::DIALECT {
-        Dialect::Postgres => {
-            "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relname ~ '^idem_claims' AND relkind = 'r'"
-        }
-        Dialect::MySql => {
+    db.int(&match DB::DIALECT {
+        Dialect::Postgres => format!(
+            "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relname ~ '^{table}' AND relkind = 'r'"
+        ),
+        Dialect::MySql => format!(
             "SELECT data_length + data_free FROM information_schema.tables \
-             WHERE table_schema = database() AND table_name = 'idem_claims'"
-        }
-        Dialect::Sqlite => "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
+             WHERE table_schema = database() AND table_name = '{table}'"
+        ),
+        Dialect::Sqlite => "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size".to_owned(),
     })
     .await
 }
