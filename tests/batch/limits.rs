@@ -9,7 +9,7 @@ use idem_support::sql::{TestBackend, run};
 use idem_support::wait::within;
 
 database_tests!(sqlite: a_long_batch_holds_one_group_of_futures);
-database_tests!(postgres: an_unpooled_group_shares_one_transaction);
+database_tests!(postgres: a_group_shares_one_transaction);
 database_tests!(other_users_of_a_pool_of_two_get_their_turn);
 
 #[idempotent(key = "id", strategy = "dedup_table", assume_stable = "ids start at 0")]
@@ -41,7 +41,7 @@ async fn transaction_id<DB: TestBackend>(tx: &mut Tx<DB>, id: u64) -> sqlx::Resu
         .remove(0))
 }
 
-async fn an_unpooled_group_shares_one_transaction<DB: TestBackend>(db: &TestDb<DB>) {
+async fn a_group_shares_one_transaction<DB: TestBackend>(db: &TestDb<DB>) {
     let results = db.store().await.batch(0..3, transaction_id).await;
     let mut ids: Vec<_> = results
         .into_iter()

@@ -86,6 +86,10 @@ impl<DB: Backend> Database<DB> {
         self.pool.options().get_acquire_timeout()
     }
 
+    pub(crate) fn is_behind_pooler(&self) -> bool {
+        !DB::keeps_statements(&DB::state(&self.site.settings))
+    }
+
     /// Whether another transaction could begin beside those that are open.
     pub(crate) fn has_room(&self) -> bool {
         self.permits.available_permits() > 0
@@ -282,6 +286,8 @@ impl<DB: Backend> Drop for Transaction<DB> {
         }
         let (mut connection, database) = (borrowed.connection, Arc::clone(&self.database));
         let interrupted = self.unseen || connection.activity().is_interrupted();
+        // The one write lock is free already.
+        let permit = (!DB::ONE_WRITER || connection.in_transaction()).then_some(permit);
         in_background(async move {
             if connection.in_transaction() {
                 database.roll_back(&mut connection, interrupted).await;

@@ -38,7 +38,7 @@ impl Group {
     ) -> Result<Begun<DB>> {
         // A scope, or reuse, says that calls may have one connection whatever the hook reads.
         let needs_own_hook = messages[0].scope.names().is_empty() && !store.reuses_connections;
-        let has_hook = async { Ok(Box::pin(sends_statements_on_acquire(store.pool())).await) };
+        let has_hook = async { Ok(Box::pin(sends_statements_on_acquire(&store.db)).await) };
         if needs_own_hook && store.learned.has_hook.get(HOOK_LIFE, has_hook).await? {
             let why = "the pool has a `before_acquire` hook, which may depend on the item";
             tracing::debug!(
