@@ -18,9 +18,10 @@ const OPEN: u8 = 0;
 const ROLLED_BACK: u8 = 1;
 const COMMITTING: u8 = 2;
 
-/// `PRAGMA synchronous = EXTRA`. At `FULL`, a power cut can bring back the journal that a commit
+/// Levels of `PRAGMA synchronous`. At `FULL`, a power cut can bring back the journal that a commit
 /// deleted. With a write-ahead log the two are the same.
-const DURABLE: i64 = 3;
+const FULL: i64 = 2;
+const EXTRA: i64 = 3;
 
 #[derive(Default)]
 pub struct Fence {
@@ -62,14 +63,24 @@ impl Dialect for Sqlite {
     }
 
     async fn attach(connection: &mut SqliteConnection, fence: &mut Fence) -> Result<()> {
-        let level = Sql::new("PRAGMA synchronous")
+        let reply = Sql::new("PRAGMA synchronous; PRAGMA journal_mode")
             .run::<Self>(connection, None)
-            .await?
-            .row()?
-            .get(0)?;
-        if level < DURABLE {
+            .await?;
+        let level = reply.row()?.get(0)?;
+        let mode = reply
+            .rows
+            .last()
+            .map(|row| row.get::<String>(0))
+            .transpose()?;
+        if level
+            < if mode.as_deref() == Some("wal") {
+                FULL
+            } else {
+                EXTRA
+            }
+        {
             fence.lax_level = Some(level);
-            set_synchronous(connection, DURABLE).await?;
+            set_synchronous(connection, EXTRA).await?;
         }
         let (on_commit, on_rollback) = (Arc::clone(&fence.phase), Arc::clone(&fence.phase));
         let mut handle = connection.lock_handle().await?;

@@ -33,42 +33,68 @@ pub(crate) async fn insert<DB: Backend>(
     expects_new: bool,
     wait: Duration,
 ) -> Result<Vec<Digest>> {
+    match DB::KIND {
+        Kind::MySql => insert_and_count(connection, claims, expects_new, wait).await,
+        Kind::Postgres => insert_by_function(connection, claims, expects_new, wait).await,
+        Kind::Sqlite => insert_or_sort_out(connection, claims, expects_new, wait).await,
+    }
+}
+
+fn lost(claims: &[&Claim], won: &HashSet<Digest>) -> Vec<Digest> {
+    let digests = claims.iter().map(|claim| claim.digest);
+    digests.filter(|digest| !won.contains(digest)).collect()
+}
+
+async fn insert_by_function<DB: Backend>(
+    connection: &mut Connection<DB>,
+    claims: &[&Claim],
+    expects_new: bool,
+    wait: Duration,
+) -> Result<Vec<Digest>> {
     let (tag, wait_ms) = (connection.token(), milliseconds(wait));
-    let script = match (DB::KIND, claims) {
-        (Kind::MySql, _) => return insert_and_count(connection, claims, expects_new, wait).await,
-        (Kind::Postgres, [claim]) => {
-            let (digest, handler, fingerprint) = (claim.digest, claim.handler, fingerprint(claim));
-            let call = format!(
-                "SELECT idem_claim_one_in($schema,{tag},'{digest}',{handler},{fingerprint},'{wait_ms}')"
-            );
-            let won: String = connection.guard(call, wait).await?.row()?.get(0)?;
-            return Ok(Vec::from_iter((won != "t").then_some(digest)));
-        }
-        (Kind::Postgres, _) => {
-            let has_one_handler = claims
-                .windows(2)
-                .all(|pair| pair[0].handler == pair[1].handler);
-            let handlers = if has_one_handler {
-                claims.len().min(1)
-            } else {
-                claims.len()
-            };
-            let last_verified = claims.iter().rposition(|claim| claim.fingerprint.is_some());
-            format!(
-                "SELECT unnest( idem_claim_in($schema,{tag},'{{{}}}','{{{}}}','{{{}}}','{wait_ms}',{expects_new}))",
-                list(claims, |claim| claim.digest.simple()),
-                list(&claims[..handlers], |claim| claim.handler),
-                list(
-                    &claims[..last_verified.map_or(0, |last| last + 1)],
-                    |claim| fingerprint(claim)
-                ),
-            )
-        }
-        (Kind::Sqlite, _) => {
-            return insert_or_sort_out(connection, claims, expects_new, wait).await;
-        }
+    if let [claim] = claims {
+        let (digest, handler, fingerprint) = (claim.digest, claim.handler, fingerprint(claim));
+        let call = format!(
+            "SELECT idem_claim_one_in($schema,{tag},'{digest}',{handler},{fingerprint},'{wait_ms}')"
+        );
+        let won: String = connection.guard(call, wait).await?.row()?.get(0)?;
+        return Ok(Vec::from_iter((won != "t").then_some(digest)));
+    }
+    let has_one_handler = claims
+        .windows(2)
+        .all(|pair| pair[0].handler == pair[1].handler);
+    let handlers = if has_one_handler {
+        claims.len().min(1)
+    } else {
+        claims.len()
     };
-    connection.guard(script, wait).await?.map(|row| row.get(0))
+    let last_verified = claims.iter().rposition(|claim| claim.fingerprint.is_some());
+    let call = format!(
+        "SELECT encode( idem_claim_in($schema,{tag},'{{{}}}','{{{}}}','{{{}}}','{wait_ms}',{expects_new}), 'hex')",
+        list(claims, |claim| claim.digest.simple()),
+        list(&claims[..handlers], |claim| claim.handler),
+        list(
+            &claims[..last_verified.map_or(0, |last| last + 1)],
+            |claim| fingerprint(claim)
+        ),
+    );
+    let Some(won) = connection
+        .guard(call, wait)
+        .await?
+        .row()?
+        .optional::<String>(0)?
+    else {
+        return Ok(Vec::new());
+    };
+    let won = won
+        .as_bytes()
+        .chunks(32)
+        .map(Digest::try_parse_ascii)
+        .collect::<Result<_, _>>();
+    Ok(lost(
+        claims,
+        &won.map_err(|error| sqlx::Error::Decode(error.into()))?,
+    ))
 }
 
 /// Each row of a reply crosses threads on SQLite, so a group first tries without any.
@@ -78,8 +104,24 @@ async fn insert_or_sort_out<DB: Backend>(
     expects_new: bool,
     wait: Duration,
 ) -> Result<Vec<Digest>> {
+    if let [claim] = claims {
+        let insert = format!(
+            "INSERT INTO idem_claims (digest, handler, claimed_at, fingerprint) VALUES (?, ?, {}, ?) ON CONFLICT DO NOTHING",
+            clock::<DB>()
+        );
+        let insert = Sql::new(insert)
+            .kept()
+            .bind(claim.digest)
+            .bind(i64::from(claim.handler));
+        let reply = connection
+            .run(insert.bind(claim.fingerprint.map(|it| it.0)))
+            .await?;
+        return Ok(Vec::from_iter(
+            (reply.affected == 0).then_some(claim.digest),
+        ));
+    }
     let values = values::<DB>(claims);
-    if claims.len() > 1 && expects_new {
+    if expects_new {
         match connection.guard(format!("INSERT {values}"), wait).await {
             Err(error) if error.is_unique_violation() => {}
             inserted => return inserted.map(|_| Vec::new()),
@@ -87,9 +129,10 @@ async fn insert_or_sort_out<DB: Backend>(
     }
     let insert = format!("INSERT {values} ON CONFLICT DO NOTHING RETURNING digest");
     let reply = connection.guard(insert, wait).await?;
-    let won = HashSet::<Digest>::from_iter(reply.map(|row| row.get(0))?);
-    let digests = claims.iter().map(|claim| claim.digest);
-    Ok(digests.filter(|digest| !won.contains(digest)).collect())
+    Ok(lost(
+        claims,
+        &HashSet::from_iter(reply.map(|row| row.get(0))?),
+    ))
 }
 
 /// MySQL has no `RETURNING`, and a row count tells who won only if all or none did.

@@ -10,11 +10,11 @@ CREATE FUNCTION idem_watch(tag integer) RETURNS text LANGUAGE sql AS $$
 $$;
 
 -- The guards, on the tables in `home` whatever the caller's search_path. The SET clause gives that back.
--- This one returns the claims that were taken already. One handler stands for all, and missing
--- fingerprints are null. If none is expected, it first tries a plain insert, which searches the index once.
+-- This one returns the bytes of the claims that were new, or null if all were. One handler stands for all,
+-- and missing fingerprints are null. A plain insert searches the index only once, so it can be tried first.
 CREATE FUNCTION idem_claim_in(
     home text, tag integer, digests uuid[], handlers integer[], fingerprints bigint[], wait_ms text, expects_new boolean
-) RETURNS uuid[] LANGUAGE plpgsql SET search_path = '' SET lock_timeout = 0 SET plan_cache_mode = force_generic_plan AS $$
+) RETURNS bytea LANGUAGE plpgsql SET search_path = '' SET lock_timeout = 0 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     won uuid[];
 BEGIN
@@ -26,15 +26,15 @@ BEGIN
     IF expects_new AND (SELECT relkind = 'r' FROM pg_class WHERE oid = 'idem_claims'::regclass) THEN
         BEGIN
             INSERT INTO idem_claims SELECT unnest(digests), unnest(handlers), (SELECT idem_clock()), unnest(fingerprints);
-            RETURN '{}';
+            RETURN NULL;
         EXCEPTION WHEN unique_violation THEN
         END;
     END IF;
     won := idem_claim(digests, handlers, fingerprints, wait_ms);
     IF cardinality(won) = cardinality(digests) THEN
-        RETURN '{}';
+        RETURN NULL;
     END IF;
-    RETURN ARRAY(SELECT unnest(digests) EXCEPT SELECT unnest(won));
+    RETURN (SELECT coalesce(string_agg(uuid_send(digest), ''), '') FROM unnest(won) AS digest);
 END
 $$;
 
