@@ -65,7 +65,7 @@ pub enum Command {
         #[command(flatten)]
         layout: LayoutChoice,
     },
-    /// Estimate the storage that claims will take
+    /// Estimate the storage that claims and replies will take
     Size {
         /// New messages a second, on average
         #[arg(long)]
@@ -73,6 +73,13 @@ pub enum Command {
         /// The handler's retention, such as 7d
         #[arg(long, value_parser = humantime::parse_duration)]
         retention: Duration,
+        /// The handler's replay time, such as 24h, if it has one
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        replay: Option<Duration>,
+        /// The bytes of JSON in a reply, on average
+        #[arg(long, value_name = "BYTES", default_value_t = 300, requires = "replay")]
+        #[arg(value_parser = clap::value_parser!(u64).range(1..=256 * 1024))]
+        reply_bytes: u64,
     },
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
@@ -82,7 +89,7 @@ pub enum Command {
 pub enum StoreCommand {
     /// Create or upgrade idem's tables
     Migrate(LayoutChoice),
-    /// Show each handler's claims and unresolved attempts, and the dead letters
+    /// Show each handler's claims, replies and unresolved attempts, and the dead letters
     Status {
         /// Count every row of a large table, instead of estimating from a sample
         #[arg(long)]
@@ -93,7 +100,7 @@ pub enum StoreCommand {
     },
     /// Show whether a message was processed, and its outbound keys
     Lookup(Lookup),
-    /// Remove the claims that are past their retention
+    /// Remove the claims and replies that are past their time
     Prune {
         /// Only count them
         #[arg(long)]
@@ -101,7 +108,7 @@ pub enum StoreCommand {
     },
     /// Show or set how long a handler's claims are kept; a deploy can only raise that
     Retention(Retention),
-    /// Remove a message's claim, so that its next delivery applies again
+    /// Remove a message's claim and reply, so that its next delivery applies again
     Forget(Messages),
     /// Remove a stream's versions, so that a projection can be rebuilt
     Reset(Reset),
@@ -180,6 +187,9 @@ pub struct Messages {
 pub struct Lookup {
     #[command(flatten)]
     pub messages: Messages,
+    /// Also print the stored reply, which may hold personal data
+    #[arg(long)]
+    pub reply: bool,
     /// Also show this step's outbound key: a label, a tuple's parts, or the middleware's method and path
     #[arg(long, num_args = 1.., value_name = "PART", allow_negative_numbers = true)]
     pub step: Vec<String>,

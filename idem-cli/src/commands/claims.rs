@@ -1,7 +1,7 @@
 //! `idem lookup` and `idem forget`.
 
 use anyhow::{Result, ensure};
-use idem_runtime::admin::{Attempt, StoredHandler};
+use idem_runtime::admin::{Attempt, StoredHandler, StoredReply};
 use idem_runtime::{Backend, Store};
 use serde_json::{Value, json};
 
@@ -33,6 +33,10 @@ pub async fn lookup<DB: Backend>(store: &Store<DB>, lookup: &Lookup) -> Result<R
             _ => by_attempts(&attempts),
         };
         lines.push(format!("{}: {}", text::quoted(key), finding.sentence));
+        if finding.json["claimed_at"].is_string() {
+            finding.json["reply"] =
+                describe_reply(handler.reply(key).await?, lookup.reply, &mut lines);
+        }
         for attempt in attempts.iter().filter(|attempt| !attempt.settled) {
             lines.push(format!("  unresolved: {}", attempts::describe(attempt)));
         }
@@ -60,6 +64,29 @@ async fn by_claim<DB: Backend>(handler: &StoredHandler<'_, DB>, key: &[String]) 
         json: json!({ "claimed_at": at }),
         sentence: at.map_or(NO_CLAIM.to_owned(), |at| format!("processed at {at}")),
     })
+}
+
+/// Adds the lines about a claim's reply, and returns the same as JSON. Its content is `shown` only on request.
+fn describe_reply(reply: Option<StoredReply>, shown: bool, lines: &mut Vec<String>) -> Value {
+    let Some(StoredReply {
+        json, expires_in, ..
+    }) = reply
+    else {
+        lines.extend(shown.then(|| "  no reply is stored".to_owned()));
+        return Value::Null;
+    };
+    let size = text::count(json.len() as u64, "byte");
+    let kept = match expires_in {
+        None => "kept as long as its claim".to_owned(),
+        Some(left) if left.is_zero() => "due to be pruned".to_owned(),
+        Some(left) => format!("kept for another {}", text::duration(left)),
+    };
+    let content = shown.then(|| String::from_utf8_lossy(&json));
+    lines.push(match &content {
+        Some(content) => format!("  reply of {size}, {kept}: {content}"),
+        None => format!("  reply of {size}, {kept}; --reply prints it"),
+    });
+    json!({ "bytes": json.len(), "expires_in_secs": expires_in.map(|left| left.as_secs()), "json": content })
 }
 
 async fn by_version<DB: Backend>(
@@ -140,10 +167,12 @@ pub async fn forget<DB: Backend>(
             let line = format!("{}: {NO_CLAIM}. Nothing was changed.", text::quoted(key));
             return Ok(Report::found(false, [line], json!({ "forgotten": 0 })));
         };
+        let reply = handler.reply(key).await?;
         plan.push(format!(
-            "  {}, processed at {}",
+            "  {}, processed at {}{}",
             text::quoted(key),
-            text::time(at)
+            text::time(at),
+            reply.map_or("", |_| ", and its reply")
         ));
     }
     plan.push("The next delivery of each will apply its effects a second time.".to_owned());

@@ -50,7 +50,12 @@ pub async fn run(
             let database = database.map_or_else(|| Database::at(named()?), Ok)?;
             schema(database, layout.layout())
         }
-        Command::Size { rate, retention } => size::run(rate, retention),
+        Command::Size {
+            rate,
+            retention,
+            replay,
+            reply_bytes,
+        } => size::run(rate, retention, replay, reply_bytes),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "idem", &mut script);

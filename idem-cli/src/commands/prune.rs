@@ -26,15 +26,19 @@ pub async fn run<DB: Backend>(store: &Store<DB>, dry_run: bool) -> Result<Report
     });
     let pruned = if dry_run { prune.dry_run() } else { prune }.await?;
 
+    let would = if dry_run { "to be " } else { "" };
     let mut lines = vec![format!(
         "{} {} and {}.",
         if dry_run { "Would remove" } else { "Removed" },
         text::count(pruned.claims.values().sum(), "claim"),
         text::count(pruned.attempts.values().sum(), "settled attempt"),
     )];
+    if !pruned.replies.is_empty() {
+        let replies = text::number(pruned.replies.values().sum());
+        lines.push(format!("Stored replies: {replies} {would}removed."));
+    }
     if pruned.partitions_added + pruned.partitions_dropped > 0 {
         let (added, dropped) = (pruned.partitions_added, pruned.partitions_dropped);
-        let would = if dry_run { "to be " } else { "" };
         lines.push(format!(
             "Partitions: {added} {would}added, {dropped} {would}dropped."
         ));
@@ -45,20 +49,25 @@ pub async fn run<DB: Backend>(store: &Store<DB>, dry_run: bool) -> Result<Report
                 .to_owned(),
         );
     }
-    let handlers: BTreeSet<_> = pruned.claims.keys().chain(pruned.attempts.keys()).collect();
+    let kinds = [&pruned.claims, &pruned.attempts, &pruned.replies];
+    let handlers: BTreeSet<_> = kinds.iter().flat_map(|removed| removed.keys()).collect();
     if !handlers.is_empty() {
         let rows = handlers.into_iter().map(|name| {
-            let [claims, attempts] = [&pruned.claims, &pruned.attempts]
-                .map(|removed| text::number(removed.get(name).copied().unwrap_or(0)));
-            [name.clone(), claims, attempts]
+            let [claims, attempts, replies] =
+                kinds.map(|removed| text::number(removed.get(name).copied().unwrap_or(0)));
+            [name.clone(), claims, attempts, replies]
         });
         lines.push(String::new());
-        lines.extend(text::table(["HANDLER", ">CLAIMS", ">ATTEMPTS"], rows));
+        lines.extend(text::table(
+            ["HANDLER", ">CLAIMS", ">ATTEMPTS", ">REPLIES"],
+            rows,
+        ));
     }
     let json = json!({
         "dry_run": dry_run,
         "claims": pruned.claims,
         "attempts": pruned.attempts,
+        "replies": pruned.replies,
         "partitions_added": pruned.partitions_added,
         "partitions_dropped": pruned.partitions_dropped,
         "postponed": pruned.postponed,

@@ -55,6 +55,7 @@ pub async fn run<DB: Backend>(store: &Store<DB>, exact: bool, check: bool) -> Re
                 .map(|handler| row::<DB>(handler, &status)),
         )
     };
+    lines.extend(replies_table::<DB>(&status));
     lines.push(String::new());
     if dead_letters.is_empty() {
         lines.push("No dead letters.".to_owned());
@@ -94,6 +95,7 @@ pub async fn run<DB: Backend>(store: &Store<DB>, exact: bool, check: bool) -> Re
         "handlers": status.handlers.iter().map(json::<DB>).collect::<Value>(),
         "claims_estimated": status.claims_estimated,
         "entities_estimated": status.entities_estimated,
+        "replies_estimated": status.replies_estimated,
         "dead_letters": dead_letters.collect::<Value>(),
         "postponed": postponed.collect::<Value>(),
         "problems": problems,
@@ -152,8 +154,33 @@ async fn problems<DB: Backend>(
     Ok(problems)
 }
 
+fn mark(estimated: bool, cell: String) -> String {
+    if estimated { format!("~{cell}") } else { cell }
+}
+
+/// Nothing, unless some handler has replies.
+fn replies_table<DB: Backend>(status: &Status) -> Vec<String> {
+    let count = |count| mark(status.replies_estimated, text::number(count));
+    let handlers = status.handlers.iter().filter(|handler| handler.replies > 0);
+    let rows: Vec<_> = handlers
+        .map(|handler| {
+            let size = size::of_replies::<DB>(handler.replies, handler.reply_bytes);
+            [
+                handler.name.clone(),
+                count(handler.replies),
+                mark(true, text::bytes(size)),
+                count(handler.overdue_replies),
+            ]
+        })
+        .collect();
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    let table = text::table(["HANDLER", ">REPLIES", ">SIZE", ">OVERDUE"], rows);
+    [vec![String::new()], table].concat()
+}
+
 fn row<DB: Backend>(handler: &HandlerStatus, status: &Status) -> [String; 9] {
-    let mark = |estimated, cell: String| if estimated { format!("~{cell}") } else { cell };
     let only = |applies, cell: String| if applies { cell } else { "-".to_owned() };
     let has_claims = handler.strategy == "dedup_table";
     let of_claims = |cell| only(has_claims, mark(status.claims_estimated, cell));
@@ -187,12 +214,16 @@ fn notes(status: &Status) -> Vec<&'static str> {
         |count: fn(&HandlerStatus) -> u64| status.handlers.iter().any(|handler| count(handler) > 0);
     let notes = [
         (
-            status.claims_estimated || status.entities_estimated,
+            status.claims_estimated || status.entities_estimated || status.replies_estimated,
             "~ Estimated from a sample, which can miss a handler with few rows. --exact counts them all.",
         ),
         (
             any(|handler| handler.overdue),
             "Overdue claims are past their retention: `idem prune` removes them.",
+        ),
+        (
+            any(|handler| handler.overdue_replies),
+            "Overdue replies are past their `replay` time: `idem prune` removes them.",
         ),
         (
             any(|handler| handler.unresolved_attempts),
@@ -215,6 +246,9 @@ fn json<DB: Backend>(handler: &HandlerStatus) -> Value {
         "oldest_claim": handler.oldest_claim.map(text::time),
         "estimated_bytes": size::of_claims::<DB>(handler.claims),
         "overdue": handler.overdue,
+        "replies": handler.replies,
+        "estimated_reply_bytes": size::of_replies::<DB>(handler.replies, handler.reply_bytes),
+        "overdue_replies": handler.overdue_replies,
         "entities": handler.entities,
         "unresolved_attempts": handler.unresolved_attempts,
     })

@@ -9,6 +9,7 @@ mod dead;
 mod files;
 mod late;
 mod migrating;
+mod replies;
 mod retention;
 mod setup;
 mod status;
