@@ -52,6 +52,7 @@
 //! | `reqwest` | `middleware`, which keys a handler's POST and PATCH requests |
 //! | `testing` | `testing`, which proves a handler under redelivery |
 //! | `metrics` | Counters and histograms through the `metrics` crate |
+//! | `opentelemetry` | The current trace context in the headers of each message for the [`outbox`] |
 
 // A crate that only passes a `Store<DB>` along selects no database, and leaves their parts unused.
 #![cfg_attr(

@@ -4,21 +4,20 @@
 
 use std::collections::HashSet;
 use std::env;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use idem_consumer::{Consumer, Message};
-use idem_runtime::{Store, Tx, idempotent};
+use idem_runtime::{Tx, idempotent};
 use idem_support::database::{Server, TestDb};
 use idem_support::sql::record;
 use idem_support::stripe::{FakeStripe, http_client};
 use idem_support::wait::{until, within};
 use serde::{Deserialize, Serialize};
-use sqlx::{PgPool, Postgres};
+use sqlx::Postgres;
 use tokio::io::AsyncReadExt;
-use tokio::process::{Child, Command};
 
 use crate::brokers::Remote;
+use crate::child::{self, spawn};
 use crate::fixture::{Event, NAME, event, ids};
 
 macro_rules! crash_tests {
@@ -39,9 +38,6 @@ macro_rules! crash_tests {
     };
 }
 crash_tests!("kafka" kafka::Kafka, "nats" nats::Nats, "amqp" amqp::Amqp, "sqs" sqs::Sqs);
-
-/// The variable that makes a test's process a consumer. It holds a [`Setup`].
-const CHILD: &str = "IDEM_CRASH_CHILD";
 
 #[derive(Serialize, Deserialize)]
 struct Setup {
@@ -80,26 +76,18 @@ async fn credit(tx: &mut Tx<Postgres>, event: &Event) -> anyhow::Result<()> {
 }
 
 async fn run<B: Remote>(test: &str, batches: bool) {
-    match env::var(CHILD) {
-        Ok(setup) => consume::<B>(serde_json::from_str(&setup).unwrap(), batches).await,
-        Err(_) => supervise::<B>(test, batches).await,
+    match child::setup() {
+        Some(setup) => consume::<B>(setup, batches).await,
+        None => supervise::<B>(test, batches).await,
     }
 }
 
 /// Consumes until its standard input closes, which also happens if the supervisor dies.
 async fn consume<B: Remote>(setup: Setup, batches: bool) {
-    // A process that starts while the database is down waits for it, as under any supervisor.
-    let mut store = None;
-    until("the database", async || {
-        store = Store::open(PgPool::connect_lazy(&setup.database).unwrap())
-            .await
-            .ok();
-        store.is_some()
-    })
-    .await;
+    let store = child::open(&setup.database).await;
     let source = B::attach(&setup.broker[0], &setup.broker[1]).await;
     let (http, url) = (http_client(), format!("{}/v1/charges", setup.stripe));
-    let consumer = Consumer::new(NAME, &store.unwrap(), source)
+    let consumer = Consumer::new(NAME, &store, source)
         .batches(batches)
         .until(async { tokio::io::stdin().read_u8().await });
     let run = consumer.run(move |slot, event: Event| {
@@ -215,15 +203,4 @@ async fn supervise<B: Remote>(test: &str, batches: bool) {
 /// A hundred keys, so that on Kafka each has several events in flight.
 fn keyed(id: &str) -> Message {
     event(id).with_key(id[id.len() - 2..].to_owned())
-}
-
-fn spawn(test: &str, setup: &Setup) -> Child {
-    Command::new(env::current_exe().unwrap())
-        .args([test, "--exact", "--ignored", "--nocapture"])
-        .env(CHILD, serde_json::to_string(setup).unwrap())
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap()
 }

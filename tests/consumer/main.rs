@@ -10,6 +10,7 @@
 mod amqp;
 mod blame;
 mod brokers;
+mod child;
 mod crash;
 mod crash_loops;
 mod dead_letter_queues;

@@ -1,22 +1,33 @@
-//! The consumer's counters and gauges.
+//! The consumer's and the relay's counters and gauges.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
+use idem_consumer::SinkError;
 use idem_consumer::memory::MemoryQueue;
 use idem_support::database::TestDb;
 use idem_support::wait::{until, within};
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 
 use crate::fixture::{NAME, Script, consumer, event};
+use crate::outbox::fixture::{ORDERS, Scripted, publish_labels, until_rows};
 
 #[derive(Default)]
 struct Counters {
     retries: Arc<AtomicU64>,
     dead_letters: Arc<AtomicU64>,
+    /// A relay's, by name.
+    of_relay: Mutex<BTreeMap<String, Arc<AtomicU64>>>,
     /// By name, or for the state's by its label.
     gauges: Mutex<BTreeMap<String, Arc<AtomicU64>>>,
+}
+
+impl Counters {
+    fn gauge(&self, name: &str) -> Option<f64> {
+        let bits = self.gauges.lock().unwrap().get(name)?.load(SeqCst);
+        Some(f64::from_bits(bits))
+    }
 }
 
 impl Recorder for Counters {
@@ -29,6 +40,10 @@ impl Recorder for Counters {
             ("idem_retries_total", [("consumer", NAME)]) => Arc::clone(&self.retries).into(),
             ("idem_dead_letters_total", [("consumer", NAME)]) => {
                 Arc::clone(&self.dead_letters).into()
+            }
+            (name, [("destination", ORDERS)]) => {
+                let mut of_relay = self.of_relay.lock().unwrap();
+                Arc::clone(of_relay.entry(name.to_owned()).or_default()).into()
             }
             _ => Counter::noop(),
         }
@@ -60,10 +75,7 @@ async fn retries_dead_letters_and_health_are_reported() {
     let consumer = consumer(&db.store().await, queue.source()).max_attempts(3);
     let running = Script::failing_on("bad").start(consumer);
     within("every ack", queue.drained()).await;
-    let gauge = |name| {
-        let bits = counters.gauges.lock().unwrap().get(name)?.load(SeqCst);
-        Some(f64::from_bits(bits))
-    };
+    let gauge = |name| counters.gauge(name);
     until("the gauges", async || gauge("running") == Some(1.0)).await;
     running.stop().await;
     let names = ["running", "stopped", "idem_consumer_held_messages"];
@@ -72,4 +84,37 @@ async fn retries_dead_letters_and_health_are_reported() {
     assert!(gauge("idem_consumer_lag_messages").is_some());
     assert_eq!(counters.retries.load(SeqCst), 2);
     assert_eq!(counters.dead_letters.load(SeqCst), 1);
+}
+
+#[tokio::test]
+async fn a_relay_reports_what_became_of_its_messages() {
+    let counters = Counters::default();
+    let _recording = metrics::set_default_local_recorder(&counters);
+    let db = TestDb::<sqlx::Sqlite>::create().await;
+    let sink = Scripted::new(|label, try_number| async move {
+        match (&*label, try_number) {
+            ("bad", _) => Err(SinkError::refused("too large")),
+            ("slow", 1 | 2) => Err(SinkError::unavailable("busy")),
+            _ => Ok(()),
+        }
+    });
+    let store = db.store().await;
+    publish_labels(&store, &["bad", "slow", "a", "b"]).await;
+    let relay = sink.start(&store);
+    until_rows(&db, 1).await;
+    let gauge = |name| counters.gauge(name);
+    until("the lag", async || {
+        gauge("idem_relay_lag_messages") == Some(0.0)
+    })
+    .await;
+    assert_eq!(["running", "standby"].map(gauge), [1.0, 0.0].map(Some));
+    relay.stop().await;
+    assert!(gauge("idem_relay_last_success_timestamp_seconds") > Some(1e9));
+    let count = |name| counters.of_relay.lock().unwrap()[name].load(SeqCst);
+    let names = [
+        "idem_relayed_total",
+        "idem_relay_retries_total",
+        "idem_set_aside_total",
+    ];
+    assert_eq!(names.map(count), [3, 2, 1]);
 }

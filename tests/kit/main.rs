@@ -5,6 +5,7 @@ mod examples;
 mod harness;
 mod keys;
 mod outbound;
+mod outbox;
 mod set_up;
 
 // The payments handler looks for these two at the root of its crate.

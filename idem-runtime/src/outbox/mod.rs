@@ -10,6 +10,8 @@ mod handle;
 mod lease;
 mod outgoing;
 mod publish;
+#[cfg(feature = "opentelemetry")]
+mod trace;
 
 pub use self::handle::{Destination, Outbox};
 pub use self::lease::{Lease, Page};

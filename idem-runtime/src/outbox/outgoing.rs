@@ -70,7 +70,8 @@ impl Outgoing {
     /// Its row, as yet with no id.
     pub(super) fn into_row(self) -> Result<NewRow> {
         let destination = destination_id(&self.destination)?;
-        let row = NewRow {
+        #[cfg_attr(not(feature = "opentelemetry"), expect(unused_mut))]
+        let mut row = NewRow {
             destination,
             id: Uuid::nil(),
             name: self.destination,
@@ -78,6 +79,8 @@ impl Outgoing {
             headers: self.headers,
             body: self.body,
         };
+        #[cfg(feature = "opentelemetry")]
+        super::trace::add_context(&mut row.headers);
         match flaw(&row) {
             None => Ok(row),
             Some(flaw) => Err(misuse(format!(

@@ -2,8 +2,9 @@
 
 use std::process::Stdio;
 
+use futures_util::future::BoxFuture;
 use idem_consumer::Message;
-use idem_consumer::amqp::AmqpSource;
+use idem_consumer::amqp::{AmqpSink, AmqpSource};
 use idem_support::proxy::Proxy;
 use lapin::options::{
     BasicPublishOptions, ConfirmSelectOptions, QueueDeclareOptions, QueueDeleteOptions,
@@ -165,6 +166,16 @@ impl Broker for Amqp {
 }
 
 impl Remote for Amqp {
+    type Sink = AmqpSink;
+
+    async fn sink(&self) -> AmqpSink {
+        Self::attach_sink(self.proxy.url(), &self.queue).await
+    }
+
+    async fn attach_sink(url: &str, queue: &str) -> AmqpSink {
+        AmqpSink::new("", queue, connector(url))
+    }
+
     fn set_reachable(&self, reachable: bool) {
         set_reachable(&self.proxy, reachable);
     }
@@ -174,10 +185,14 @@ impl Remote for Amqp {
     }
 
     async fn attach(url: &str, queue: &str) -> AmqpSource {
-        let url = url.to_owned();
-        AmqpSource::new(queue, move || {
-            let url = url.clone();
-            async move { Connection::connect(&url, ConnectionProperties::default()).await }
-        })
+        AmqpSource::new(queue, connector(url))
+    }
+}
+
+pub fn connector(url: &str) -> impl Fn() -> BoxFuture<'static, lapin::Result<Connection>> + use<> {
+    let url = url.to_owned();
+    move || {
+        let url = url.clone();
+        Box::pin(async move { Connection::connect(&url, ConnectionProperties::default()).await })
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use idem_consumer::Message;
-use idem_consumer::kafka::KafkaSource;
+use idem_consumer::kafka::{KafkaSink, KafkaSource};
 use idem_support::wait::PATIENCE;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
@@ -184,6 +184,20 @@ impl Broker for Kafka {
 }
 
 impl Remote for Kafka {
+    type Sink = KafkaSink;
+
+    async fn sink(&self) -> KafkaSink {
+        Self::attach_sink(&self.servers, &self.topic).await
+    }
+
+    async fn attach_sink(servers: &str, topic: &str) -> KafkaSink {
+        KafkaSink::new(
+            client_config(servers).set("reconnect.backoff.max.ms", "500"),
+            topic,
+        )
+        .unwrap()
+    }
+
     async fn create_breakable() -> Self {
         let mock = MockCluster::new(1).unwrap();
         let kafka = Self::on(mock.bootstrap_servers(), Some(mock));

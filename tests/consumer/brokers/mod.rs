@@ -12,7 +12,7 @@ pub mod sqs;
 use std::time::Duration;
 
 use idem_consumer::memory::{MemoryQueue, MemorySource};
-use idem_consumer::{Message, Source};
+use idem_consumer::{Message, Sink, Source};
 use idem_support::wait::until;
 
 const ACK_DEADLINE: Duration = Duration::from_secs(3);
@@ -49,6 +49,11 @@ pub trait Broker: Sized {
 
 /// A broker on the other side of a socket.
 pub trait Remote: Broker {
+    type Sink: Sink;
+
+    /// How many messages a consumer may hold, for each key's to come again in order after a crash.
+    const ORDERED_PREFETCH: usize = 256;
+
     /// Like `create`, on a server whose connections can be cut.
     async fn create_breakable() -> Self {
         Self::create().await
@@ -61,6 +66,11 @@ pub trait Remote: Broker {
     fn address(&self) -> [String; 2];
 
     async fn attach(server: &str, queue: &str) -> Self::Source;
+
+    /// A sink into the queue, which `set_reachable` cuts off too.
+    async fn sink(&self) -> Self::Sink;
+
+    async fn attach_sink(server: &str, queue: &str) -> Self::Sink;
 }
 
 impl Broker for MemoryQueue {

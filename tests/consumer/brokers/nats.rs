@@ -4,7 +4,7 @@ use async_nats::HeaderMap;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::{self, Context, stream};
 use idem_consumer::Message;
-use idem_consumer::nats::NatsSource;
+use idem_consumer::nats::{NatsSink, NatsSource};
 use idem_support::proxy::Proxy;
 
 use super::{ACK_DEADLINE, Broker, Remote, server_url, set_reachable, text, unique_name};
@@ -87,6 +87,16 @@ impl Broker for Nats {
 }
 
 impl Remote for Nats {
+    type Sink = NatsSink;
+
+    async fn sink(&self) -> NatsSink {
+        Self::attach_sink(self.proxy.url(), &self.name).await
+    }
+
+    async fn attach_sink(url: &str, name: &str) -> NatsSink {
+        NatsSink::new(connect(url).await, name)
+    }
+
     fn set_reachable(&self, reachable: bool) {
         set_reachable(&self.proxy, reachable);
     }

@@ -6,7 +6,7 @@ use aws_sdk_sqs::types::{
     MessageAttributeValue, QueueAttributeName as Attribute, SendMessageBatchRequestEntry,
 };
 use idem_consumer::Message;
-use idem_consumer::sqs::SqsSource;
+use idem_consumer::sqs::{SqsSink, SqsSource};
 use idem_support::proxy::Proxy;
 
 use super::{ACK_DEADLINE, Broker, Remote, server_url, set_reachable, text, unique_name};
@@ -126,6 +126,19 @@ impl Broker for Sqs {
 }
 
 impl Remote for Sqs {
+    type Sink = SqsSink;
+
+    /// When several of a FIFO group time out together, moto delivers the last of them first.
+    const ORDERED_PREFETCH: usize = 1;
+
+    async fn sink(&self) -> SqsSink {
+        Self::attach_sink(self.proxy.url(), &self.url).await
+    }
+
+    async fn attach_sink(endpoint: &str, url: &str) -> SqsSink {
+        SqsSink::new(client(endpoint), url)
+    }
+
     fn set_reachable(&self, reachable: bool) {
         set_reachable(&self.proxy, reachable);
     }

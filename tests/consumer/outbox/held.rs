@@ -29,7 +29,7 @@ fn broken_for(prefix: &'static str, error: fn(&'static str) -> SinkError) -> (Sc
         (label.starts_with(prefix) && broken.load(SeqCst)).then(|| error(REASON))
     };
     (Scripted::failing(fault), move || {
-        is_broken.store(false, SeqCst)
+        is_broken.store(false, SeqCst);
     })
 }
 

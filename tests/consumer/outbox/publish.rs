@@ -309,7 +309,7 @@ async fn a_group_publishes_in_one_statement_and_with_no_attempt(db: &TestDb<Post
     let store = db.store().await;
     let plans = labels(200, 5);
     let plans: Vec<_> = plans.iter().map(|it| plan(it, [say(it)])).collect();
-    let results = store.batch(&plans, |slot, plan| once(slot, plan)).await;
+    let results = store.batch(&plans, once).await;
     assert!(results.iter().all(Result::is_ok));
     let distinct = |of| format!("SELECT count(DISTINCT {of}) FROM idem_outbox");
     let transactions = db.int(&distinct("xmin::text")).await;

@@ -28,14 +28,15 @@ database_tests!(
     each_key_keeps_its_order_through_random_failures,
     a_row_stays_until_it_is_confirmed,
     one_of_two_relays_sends_and_hands_over,
-    another_relay_sends_the_rows_of_one_that_was_killed,
     a_relay_that_wakes_past_its_lease_changes_nothing,
     large_messages_are_held_a_few_at_a_time,
     numbers_are_never_used_again,
+    a_later_row_that_got_a_lost_ones_number_is_not_deleted,
 );
 database_tests!(servers:
     a_row_that_commits_late_arrives_before_the_next_of_its_key,
     writers_that_share_a_lock_arrive_in_the_order_of_their_commits,
+    another_relay_sends_the_rows_of_one_that_was_killed,
     reads_begin_after_what_was_sent,
     a_relay_outlasts_its_database,
 );
@@ -203,7 +204,7 @@ async fn large_messages_are_held_a_few_at_a_time<DB: TestBackend>(db: &TestDb<DB
         let awaited = Arc::clone(&awaited);
         async move { awaited.acquire().await.map(drop).map_err(SinkError::fatal) }
     });
-    let body = |number: u8| vec![b'a' + number; if number % 2 == 0 { 3 << 20 } else { 64 }];
+    let body = |number: u8| vec![b'a' + number; [3 << 20, 64][usize::from(number % 2)]];
     let messages = (0..20).map(|number| Outgoing::new(ORDERS, body(number)).with_key("k"));
     publish(&store, messages.collect()).await;
     let relay = sink.start(&store);
@@ -229,6 +230,20 @@ async fn numbers_are_never_used_again<DB: TestBackend>(db: &TestDb<DB>) {
     db.run("DELETE FROM idem_outbox").await;
     publish_labels(&store, &["b"]).await;
     assert!(published(&store).await[0].number > first);
+}
+
+/// As after a failover to a replica that lacked the first row.
+async fn a_later_row_that_got_a_lost_ones_number_is_not_deleted<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store().await;
+    let mut lease = store.outbox().unwrap().lease(ORDERS).unwrap();
+    publish_labels(&store, &["a"]).await;
+    assert!(lease.take().await.unwrap());
+    let read = lease.read(10, 1 << 20).await.unwrap().messages;
+    db.run("UPDATE idem_outbox SET published_at = published_at + 1000")
+        .await;
+    lease.confirm(read[0].number);
+    lease.save().await.unwrap();
+    assert_eq!(published(&store).await.len(), 1);
 }
 
 async fn a_row_that_commits_late_arrives_before_the_next_of_its_key<DB: TestBackend>(

@@ -5,7 +5,7 @@ use sqlx::{AssertSqlSafe, Executor, SqlSafeStr};
 use uuid::Uuid;
 
 use super::publishers;
-use super::script::explain_missing;
+use super::script::{BE_DURABLE, explain_missing};
 use crate::db::{Kind, QueryParts, SchemaName, list};
 use crate::tables::{Header, headers};
 use crate::{Backend, Result};
@@ -16,10 +16,6 @@ pub(crate) const BYTES_A_STATEMENT: usize = 1 << 20;
 const ROW_OVERHEAD: usize = 256;
 
 const INSERT: &str = "INSERT INTO idem_outbox (destination, id, name, message_key, headers, body)";
-/// The application's own transaction may not wait for the disk, and a relay must not announce what
-/// a crash can still undo.
-const BE_DURABLE: &str = "RETURNING CASE current_setting('synchronous_commit') \
-                          WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END";
 
 pub(crate) struct NewRow {
     pub(crate) destination: i64,
@@ -73,7 +69,10 @@ fn source<DB: Backend>(rows: &[NewRow]) -> Result<(String, DB::Arguments), BoxDy
     let source = match DB::KIND {
         #[cfg(feature = "postgres")]
         Kind::Postgres if rows.len() > 1 => return columns::<DB>(rows),
-        Kind::Postgres => format!("VALUES ($1, $2, $3, nullif($4, ''), $5, $6) {BE_DURABLE}"),
+        // A plain transaction may not wait for the disk, and a relay must not announce what a crash can undo.
+        Kind::Postgres => {
+            format!("VALUES ($1, $2, $3, nullif($4, ''), $5, $6) RETURNING {BE_DURABLE}")
+        }
         Kind::MySql | Kind::Sqlite => {
             let values = list(rows, |_| "(?, ?, ?, nullif(?, ''), ?, ?)");
             let first = format!("({}?", publishers::pass_gate::<DB>());

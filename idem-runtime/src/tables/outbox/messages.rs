@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::Published;
 use super::leases::Tenure;
-use super::script::{self, Script, Tag, among};
+use super::script::{self, BE_DURABLE, Script, Tag, among};
 use crate::db::{Db, Kind, Row, Sql};
 use crate::tables::{headers, time};
 use crate::{Backend, Result};
@@ -166,6 +166,10 @@ pub(crate) fn draw<DB: Backend>(script: &mut Script, tenure: Tenure) {
     let (destination, mark) = (tenure.destination, -fastrand::i64(1..));
     let blob = if DB::KIND == Kind::Postgres { "" } else { "x" };
     let row = format!("destination = {destination} AND held_by = {mark}");
+    if DB::KIND == Kind::Postgres {
+        // After a crash, a number whose drawing was lost would be drawn again.
+        script.push(format!("SELECT WHERE {BE_DURABLE} = ''"));
+    }
     script.push(format!(
         "INSERT INTO idem_outbox (destination, held_by, id, name, headers, body) \
          VALUES ({destination}, {mark}, {blob}'{}', '', '', ''); \

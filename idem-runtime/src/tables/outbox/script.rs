@@ -1,6 +1,6 @@
 //! A relay's statements, gathered for one round trip.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::time::Duration;
 
 use crate::db::{Db, Kind, Purpose, Reply, Sql, list, retry};
@@ -9,6 +9,10 @@ use crate::{Backend, Error, ErrorKind, Result};
 /// The outbox is empty one moment and huge the next, so its statistics say nothing.
 const KEEP_TO_INDEXES: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
      SET LOCAL enable_sort = off; SET LOCAL jit = off; SET LOCAL bytea_output = hex;";
+
+/// An expression that has PostgreSQL's commit wait for the disk.
+pub(super) const BE_DURABLE: &str = "CASE current_setting('synchronous_commit') \
+     WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END";
 
 /// What a row of a script's reply tells, in its first column. The second has a number.
 #[derive(Clone, Copy)]
@@ -21,7 +25,7 @@ pub(crate) enum Tag {
 }
 
 impl Display for Tag {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (*self as u8).fmt(f)
     }
 }
@@ -45,8 +49,10 @@ impl Script {
 
     /// Commits what came before, without waiting for the client. SQLite has no other writer to free.
     pub(super) fn commit<DB: Backend>(&mut self) {
-        if !DB::ONE_WRITER {
-            self.push("COMMIT AND CHAIN");
+        match DB::KIND {
+            Kind::MySql => self.push("COMMIT AND CHAIN NO RELEASE"),
+            Kind::Postgres => self.push("COMMIT AND CHAIN"),
+            Kind::Sqlite => {}
         }
     }
 
