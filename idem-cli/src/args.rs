@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand};
 use idem_runtime::{Backend, Layout, Store};
 use sqlx::types::Uuid;
 
@@ -89,7 +89,7 @@ pub enum Command {
 pub enum StoreCommand {
     /// Create or upgrade idem's tables
     Migrate(LayoutChoice),
-    /// Show each handler's claims, replies and unresolved attempts, and the dead letters
+    /// Show each handler's claims, replies and unresolved attempts, the dead letters and the outbox
     Status {
         /// Count every row of a large table, instead of estimating from a sample
         #[arg(long)]
@@ -131,6 +131,9 @@ pub enum StoreCommand {
     /// List, show, retry or drop dead letters
     #[command(subcommand)]
     Dead(Dead),
+    /// List, show, retry or drop the outgoing messages that are held
+    #[command(subcommand)]
+    Outbox(Outbox),
 }
 
 #[derive(Args, Clone, Copy)]
@@ -325,15 +328,68 @@ pub enum Dead {
     /// Show one dead letter
     Show {
         id: Uuid,
-        /// Include its key, header values and body
-        #[arg(long)]
-        payload: bool,
-        /// Write only its body, byte for byte, to a file or a pipe
-        #[arg(long, conflicts_with = "payload")]
-        raw: bool,
+        #[command(flatten)]
+        reveal: Reveal,
     },
     /// Have their consumer run dead letters again
     Retry(DeadChange),
     /// Delete dead letters for good
     Drop(DeadChange),
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("choice").required(true))]
+pub struct HeldChange {
+    /// These messages, by the numbers that `list` shows
+    #[arg(value_name = "NUMBER", group = "choice")]
+    pub numbers: Vec<i64>,
+    /// All that this destination has set aside
+    #[arg(long, value_name = "NAME", group = "choice")]
+    pub destination: Option<String>,
+    /// All that are set aside
+    #[arg(long, group = "choice")]
+    pub all: bool,
+    #[command(flatten)]
+    pub pace: Pace,
+}
+
+#[derive(Subcommand)]
+pub enum Outbox {
+    /// List the messages that were set aside or keep failing, oldest first
+    List {
+        /// Only this destination's
+        #[arg(long, value_name = "NAME")]
+        destination: Option<String>,
+        /// Begin after this one
+        #[arg(
+            long,
+            value_name = "NUMBER",
+            default_value_t = 0,
+            hide_default_value = true
+        )]
+        after: i64,
+        /// How many
+        #[arg(long, default_value_t = 50)]
+        limit: u32,
+    },
+    /// Show one held message
+    Show {
+        number: i64,
+        #[command(flatten)]
+        reveal: Reveal,
+    },
+    /// Have their relay send held messages again
+    Retry(HeldChange),
+    /// Delete held messages for good, and let those behind them go
+    Drop(HeldChange),
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Reveal {
+    /// Include its key, header values and body
+    #[arg(long)]
+    pub payload: bool,
+    /// Write only its body, byte for byte, to a file or a pipe
+    #[arg(long, conflicts_with = "payload")]
+    pub raw: bool,
 }

@@ -4,6 +4,7 @@ mod args;
 mod bulk;
 mod commands;
 mod console;
+mod content;
 mod database;
 mod id_file;
 mod secrets;

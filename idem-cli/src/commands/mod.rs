@@ -4,6 +4,7 @@ mod attempts;
 mod claims;
 mod dead;
 mod import;
+mod outbox;
 mod prune;
 mod reset;
 mod retention;
@@ -118,5 +119,6 @@ async fn on_store<DB: Backend>(
         StoreCommand::Release(release) => attempts::release(store, &release, console).await,
         StoreCommand::Import(import) => import::run(store, &import, console).await,
         StoreCommand::Dead(command) => dead::run(store, command, console).await,
+        StoreCommand::Outbox(command) => outbox::run(store, command, console).await,
     }
 }

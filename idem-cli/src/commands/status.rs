@@ -8,7 +8,7 @@ use idem_runtime::dead_letters::{Count, Postponed};
 use idem_runtime::{Backend, Store};
 use serde_json::{Value, json};
 
-use super::{attempts, size};
+use super::{attempts, outbox, size};
 use crate::console::{Report, progress};
 use crate::{Exit, text};
 
@@ -39,7 +39,9 @@ pub async fn run<DB: Backend>(store: &Store<DB>, exact: bool, check: bool) -> Re
     let status = store.status(counting).await?;
     let dead_letters = store.dead_letters().counts().await?;
     let postponed = store.dead_letters().postponed().await?;
-    let problems = problems(store, &status, &dead_letters, &postponed).await?;
+    let destinations = store.outbox()?.destinations().await?;
+    let mut problems = problems(store, &status, &dead_letters, &postponed).await?;
+    problems.extend(destinations.iter().filter_map(outbox::problem));
 
     let mut lines = if status.handlers.is_empty() {
         vec![
@@ -79,6 +81,7 @@ pub async fn run<DB: Backend>(store: &Store<DB>, exact: bool, check: bool) -> Re
             text::count(count.messages, "postponed message")
         )
     }));
+    lines.extend(outbox::status_lines(&destinations));
     let notes = notes(&status);
     if !notes.is_empty() {
         lines.push(String::new());
@@ -98,6 +101,7 @@ pub async fn run<DB: Backend>(store: &Store<DB>, exact: bool, check: bool) -> Re
         "replies_estimated": status.replies_estimated,
         "dead_letters": dead_letters.collect::<Value>(),
         "postponed": postponed.collect::<Value>(),
+        "destinations": outbox::status_json(&destinations),
         "problems": problems,
     });
     let (lines, exit) = match (check, problems.is_empty()) {

@@ -9,6 +9,7 @@ mod dead;
 mod files;
 mod late;
 mod migrating;
+mod outbox;
 mod replies;
 mod retention;
 mod setup;

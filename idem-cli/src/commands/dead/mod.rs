@@ -13,6 +13,7 @@ use sqlx::types::Uuid;
 use self::change::Change;
 use crate::args::{Dead, DeadFilter};
 use crate::console::{Console, Report};
+use crate::content;
 
 pub async fn run<DB: Backend>(
     store: &Store<DB>,
@@ -25,10 +26,10 @@ pub async fn run<DB: Backend>(
             after,
             limit,
         } => list(store, &filter, after, limit).await,
-        Dead::Show { id, payload, raw } => match store.dead_letters().get(id).await? {
+        Dead::Show { id, reveal } => match store.dead_letters().get(id).await? {
             None => Ok(view::missing(id)),
-            Some(dead) if raw => view::body(dead),
-            Some(dead) => Ok(view::show(&dead, payload)),
+            Some(dead) if reveal.raw => content::raw(dead.letter.body),
+            Some(dead) => Ok(view::show(&dead, reveal.payload)),
         },
         Dead::Retry(args) => change::run(store, Change::Retry, &args, console).await,
         Dead::Drop(args) => change::run(store, Change::Drop, &args, console).await,
