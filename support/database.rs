@@ -265,3 +265,15 @@ impl<DB: TestBackend> Server<DB> {
         env::var(&name).unwrap_or_else(|_| panic!("{name} is not set: use scripts/with-servers"))
     }
 }
+
+impl Server<sqlx::Postgres> {
+    /// Has commits wait for the standbys `names`. Only for tests with `database_crash` in their name.
+    pub async fn await_standby(names: &str) {
+        let alter = format!("ALTER SYSTEM SET synchronous_standby_names = '{names}'");
+        for statement in [&*alter, "SELECT pg_reload_conf()"] {
+            Self::run(statement).await.expect("a superuser");
+        }
+        // The server's checkpointer passes the setting on.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}

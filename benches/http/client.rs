@@ -35,29 +35,33 @@ impl Client {
         Ok(client)
     }
 
-    /// Places new orders until `end`, and returns how many.
-    pub async fn place(&mut self, end: Instant) -> Result<u32> {
+    /// Sends requests until `end`, and returns how many. Each is a repeat with the chance `repeats`.
+    pub async fn send(&mut self, repeats: f64, end: Instant) -> Result<u32> {
         let mut count = 0;
         while Instant::now() < end {
-            let key = Uuid::new_v4();
-            let (head, body) = self.post("/orders", key, ORDER).await?;
-            ensure!(head.starts_with("HTTP/1.1 201"), "{head}");
-            self.orders.push((key, body));
+            if fastrand::f64() < repeats {
+                self.repeat().await?;
+            } else {
+                self.place().await?;
+            }
             count += 1;
         }
         Ok(count)
     }
 
-    /// Repeats its orders until `end`, and returns how many.
-    pub async fn repeat(&mut self, end: Instant) -> Result<u32> {
-        let mut count = 0;
-        while Instant::now() < end {
-            let index = count as usize % self.orders.len();
-            let (head, body) = self.post("/orders", self.orders[index].0, ORDER).await?;
-            ensure!(body == self.orders[index].1, "not the first body: {head}");
-            count += 1;
-        }
-        Ok(count)
+    async fn place(&mut self) -> Result<()> {
+        let key = Uuid::new_v4();
+        let (head, body) = self.post("/orders", key, ORDER).await?;
+        ensure!(head.starts_with("HTTP/1.1 201"), "{head}");
+        self.orders.push((key, body));
+        Ok(())
+    }
+
+    async fn repeat(&mut self) -> Result<()> {
+        let index = fastrand::usize(..self.orders.len());
+        let (head, body) = self.post("/orders", self.orders[index].0, ORDER).await?;
+        ensure!(body == self.orders[index].1, "not the first body: {head}");
+        Ok(())
     }
 
     async fn post(&mut self, path: &str, key: Uuid, body: &str) -> Result<(String, Vec<u8>)> {

@@ -29,7 +29,9 @@ use crate::client::Client;
 use crate::servers::Way;
 
 const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/http/peer/Cargo.toml");
-const WARM_UP: Duration = Duration::from_millis(300);
+const WARM_UP: Duration = Duration::from_millis(200);
+/// The share of requests that repeat an earlier one, in each part of a run.
+const REPEATS: [f64; 3] = [0.0, 0.5, 1.0];
 
 #[derive(Parser)]
 struct Options {
@@ -45,7 +47,7 @@ struct Options {
     /// How many times each way is run. The median is reported.
     #[arg(long, default_value_t = 5)]
     rounds: usize,
-    /// How long first requests are timed, and then replays.
+    /// How long each part of a run is timed.
     #[arg(long, default_value_t = 1000)]
     run_ms: u64,
     /// The peer's program, if it is built already.
@@ -71,10 +73,11 @@ fn main() -> Result<()> {
 async fn compare(options: &Options) -> Result<()> {
     let mut ways = Way::value_variants().to_vec();
     ways.retain(|way| options.only.is_empty() || options.only.contains(way));
+    println!("Requests a second, and in brackets their ratio to the peer's.\n");
     println!(
-        "| Delay | Way | First requests a second | To unguarded | To the peer | Replays a second | To the peer |"
+        "| Delay | Way | First requests | Half are repeats | All are repeats | First, to unguarded |"
     );
-    println!("|---|---|--:|--:|--:|--:|--:|");
+    println!("|---|---|--:|--:|--:|--:|");
     for &delay_ms in &options.delay_ms {
         let mut runs = vec![Vec::new(); ways.len()];
         // The ways take turns, so that a slow spell of the machine hits them alike.
@@ -85,27 +88,31 @@ async fn compare(options: &Options) -> Result<()> {
         }
         let median = |wanted: Way, phase: usize| {
             let runs = &runs[ways.iter().position(|way| *way == wanted)?];
-            let mut rates: Vec<f64> = runs.iter().filter_map(|run| run[phase]).collect();
+            let mut rates: Vec<f64> = runs
+                .iter()
+                .filter_map(|run| run.get(phase).copied())
+                .collect();
             rates.sort_by(f64::total_cmp);
             rates.get(rates.len() / 2).copied()
         };
         for &way in &ways {
-            let rate =
-                |phase| median(way, phase).map_or(String::new(), |rate| format!("{rate:.0}"));
             let ratio = |phase, other| {
                 let both = median(way, phase).zip(median(other, phase));
-                both.map_or(String::new(), |(own, other)| format!("{:.2}", own / other))
+                both.map_or("-".to_owned(), |(own, other)| format!("{:.2}", own / other))
             };
-            let first = [rate(0), ratio(0, Way::Unguarded), ratio(0, Way::Peer)].join(" | ");
-            let replays = [rate(1), ratio(1, Way::Peer)].join(" | ");
-            println!("| {delay_ms} ms | {way:?} | {first} | {replays} |");
+            let cell = |phase| match median(way, phase) {
+                Some(rate) => format!("{rate:.0} ({})", ratio(phase, Way::Peer)),
+                None => String::new(),
+            };
+            let (cells, first) = ([0, 1, 2].map(cell).join(" | "), ratio(0, Way::Unguarded));
+            println!("| {delay_ms} ms | {way:?} | {cells} | {first} |");
         }
     }
     Ok(())
 }
 
-/// First requests a second, and replays a second. It checks that each key made one order.
-async fn measure(way: Way, delay: Duration, options: &Options) -> Result<[Option<f64>; 2]> {
+/// Requests a second for each of [`REPEATS`]. It checks that each key made one order.
+async fn measure(way: Way, delay: Duration, options: &Options) -> Result<Vec<f64>> {
     let db = TestDb::<Postgres>::create().await;
     db.run(servers::TABLES).await;
     let proxy = (!delay.is_zero()).then(|| Proxy::start(db.url()));
@@ -126,11 +133,15 @@ async fn measure(way: Way, delay: Duration, options: &Options) -> Result<[Option
     }
 
     let time = Duration::from_millis(options.run_ms);
-    let first = rate(&mut clients, time, Client::place).await?;
-    let replays = match way {
-        Way::Unguarded => None,
-        _ => Some(rate(&mut clients, time, Client::repeat).await?),
-    };
+    let mut rates = Vec::new();
+    for repeats in &REPEATS[..if way == Way::Unguarded {
+        1
+    } else {
+        REPEATS.len()
+    }] {
+        rate(&mut clients, *repeats, WARM_UP).await?;
+        rates.push(rate(&mut clients, *repeats, time).await?);
+    }
     server.kill().await?;
 
     let sent: usize = clients.iter().map(|client| client.orders.len()).sum();
@@ -140,26 +151,16 @@ async fn measure(way: Way, delay: Duration, options: &Options) -> Result<[Option
         "{way:?} made {placed} orders of {sent}"
     );
     db.remove().await;
-    Ok([Some(first), replays])
+    Ok(rates)
 }
 
-async fn rate(
-    clients: &mut [Client],
-    time: Duration,
-    send: impl AsyncFn(&mut Client, Instant) -> Result<u32>,
-) -> Result<f64> {
-    let mut per_second = 0.0;
-    for time in [WARM_UP, time] {
-        let started = Instant::now();
-        let counts = try_join_all(
-            clients
-                .iter_mut()
-                .map(|client| send(client, started + time)),
-        )
-        .await?;
-        per_second = f64::from(counts.iter().sum::<u32>()) / started.elapsed().as_secs_f64();
-    }
-    Ok(per_second)
+async fn rate(clients: &mut [Client], repeats: f64, time: Duration) -> Result<f64> {
+    let started = Instant::now();
+    let sending = clients
+        .iter_mut()
+        .map(|client| client.send(repeats, started + time));
+    let requests: u32 = try_join_all(sending).await?.into_iter().sum();
+    Ok(f64::from(requests) / started.elapsed().as_secs_f64())
 }
 
 fn program(way: Way, options: &Options) -> Result<Command> {

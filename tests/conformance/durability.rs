@@ -113,14 +113,6 @@ async fn a_database_with_no_journal_is_refused(db: &TestDb<Sqlite>) {
 
 /// It changes the whole server, so it runs with the tests that crash it.
 async fn database_crash_or_not_no_ok_comes_before_the_standby_has_it(db: &TestDb<Postgres>) {
-    async fn await_standby(names: &str) {
-        for statement in [
-            &*format!("ALTER SYSTEM SET synchronous_standby_names = '{names}'"),
-            "SELECT pg_reload_conf()",
-        ] {
-            Server::<Postgres>::run(statement).await.unwrap();
-        }
-    }
     let end_waits = async |how: &str| {
         let waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
         until("a wait for the standby", async || {
@@ -130,9 +122,7 @@ async fn database_crash_or_not_no_ok_comes_before_the_standby_has_it(db: &TestDb
         db.run(&format!("SELECT {how}(pid) {waiting}")).await;
     };
     let (store, handler) = (db.store().await, Handler::Dedup);
-    await_standby("*").await;
-    // The server's checkpointer passes the setting on.
-    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    Server::await_standby("*").await;
 
     let scenario = async {
         let (first, ()) = tokio::join!(
@@ -171,7 +161,7 @@ async fn database_crash_or_not_no_ok_comes_before_the_standby_has_it(db: &TestDb
     };
     let passed =
         futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(scenario)).await;
-    await_standby("").await;
+    Server::await_standby("").await;
     passed.unwrap();
     assert_eq!(db.effects().await, ["cancelled", "ended", "replicated"]);
 }

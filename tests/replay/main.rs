@@ -8,4 +8,5 @@ mod http;
 mod kit;
 mod ownership;
 mod signatures;
+mod storms;
 mod upkeep;

@@ -15,7 +15,7 @@ use super::record::{self, Recorder};
 use super::savepoint::Savepoint;
 use super::slot::{Answered, Ticket};
 use super::withdraw::withdraw;
-use super::{Ambient, Answer, Fate, Handback, Loan, Tx, Verdict, guard};
+use super::{Ambient, Answer, Fate, Handback, Loan, Tx, Verdict, guard, recall};
 use crate::db::{Kind, in_background};
 use crate::identity::Guard;
 use crate::store::{Message, Place};
@@ -73,6 +73,10 @@ impl<'a, DB: Backend> Host<'a, DB> {
             .await;
         let (place, wait) =
             joined.ok_or_else(|| explain_wait(Error::new(ErrorKind::Busy, ""), message))?;
+        if message.state.expects_repeat() && Box::pin(recall::glance(store, message, wait)).await? {
+            place.succeed();
+            return Ok((Verdict::Duplicate, None));
+        }
         let recorder = Recorder::new(store, message, true);
         if record::calls_out(store, message) {
             Box::pin(recorder.record()).await?;

@@ -13,6 +13,8 @@ pub(crate) struct HandlerState {
     needs_fence: AtomicBool,
     /// For how many more groups duplicates are expected. They come in bursts.
     wary_for: AtomicU8,
+    /// How many calls in a row have asked for a reply, and met a claim.
+    repeats: AtomicU8,
 }
 
 impl HandlerState {
@@ -22,6 +24,7 @@ impl HandlerState {
             calls_out: calls_out.into(),
             needs_fence: false.into(),
             wary_for: 0.into(),
+            repeats: 0.into(),
         }
     }
 
@@ -53,6 +56,16 @@ impl HandlerState {
             })
         };
         let _ = self.wary_for.fetch_update(Relaxed, Relaxed, next);
+    }
+
+    /// Whether a lone call will probably be replayed, as when clients retry after an outage.
+    pub(crate) fn expects_repeat(&self) -> bool {
+        self.repeats.load(Relaxed) >= 4
+    }
+
+    pub(crate) fn note_call(&self, was_repeat: bool) {
+        let next = |run: u8| Some(if was_repeat { run.saturating_add(1) } else { 0 });
+        let _ = self.repeats.fetch_update(Relaxed, Relaxed, next);
     }
 
     pub(crate) fn asked_for_a_key(&self) {

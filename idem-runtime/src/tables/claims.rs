@@ -188,16 +188,20 @@ fn values<DB: Backend>(claims: &[&Claim]) -> String {
     format!("INTO idem_claims (digest, handler, claimed_at, fingerprint) VALUES {rows}")
 }
 
+/// Ends a guard's `SELECT` so that it sees the rows that the guard ran into, however old its snapshot.
+pub(super) fn latest<DB: Backend>() -> &'static str {
+    match DB::KIND {
+        Kind::MySql => "LOCK IN SHARE MODE",
+        Kind::Postgres | Kind::Sqlite => "",
+    }
+}
+
 /// The fingerprints of claims that the guard ran into, even after its snapshot was taken.
 pub(crate) async fn fingerprints<DB: Backend>(
     connection: &mut Connection<DB>,
     digests: Vec<Digest>,
 ) -> Result<Vec<(Digest, Option<Fingerprint>)>> {
-    let latest = if DB::KIND == Kind::MySql {
-        "LOCK IN SHARE MODE"
-    } else {
-        ""
-    };
+    let latest = latest::<DB>();
     let marks = list(&digests, |_| "?");
     let select = Sql::new(format!(
         "SELECT digest, fingerprint FROM idem_claims WHERE digest IN ({marks}) {latest}"

@@ -3,6 +3,7 @@
 //! The entity's row in `idem_versions` is its lock. A handler without `verify` leaves the row here
 //! behind, so it says which version it is about.
 
+use super::claims::latest;
 use crate::db::{Connection, Kind, Sql, list};
 use crate::identity::{Digest, Fingerprint};
 use crate::{Backend, Result};
@@ -18,11 +19,7 @@ pub(crate) async fn load<DB: Backend>(
     if entities.is_empty() {
         return Ok(Vec::new());
     }
-    let latest = if DB::KIND == Kind::MySql {
-        "LOCK IN SHARE MODE"
-    } else {
-        ""
-    };
+    let latest = latest::<DB>();
     let select = format!(
         "SELECT entity, version, fingerprint FROM idem_fingerprints WHERE entity IN ({}) {latest}",
         list(entities, |entity| literal::<DB>(entity))

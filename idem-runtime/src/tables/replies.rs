@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::claims::{self, clock};
 use super::sample::Sample;
 use super::sweep::Selection;
-use crate::db::{Connection, Db, Kind, Sql, list};
+use crate::db::{self, Connection, Db, Kind, Sql, list};
 use crate::identity::{Digest, Fingerprint};
 use crate::{Backend, Result};
 
@@ -77,6 +77,32 @@ pub(crate) struct Claimed {
     pub(crate) reply: Option<(Digest, Vec<u8>)>,
 }
 
+impl Claimed {
+    fn select(digests: Vec<Digest>, ending: &str) -> Sql {
+        let select = Sql::new(format!(
+            "SELECT c.digest, c.fingerprint, r.fingerprint, r.reply FROM idem_claims c \
+             LEFT JOIN idem_replies r ON {BELONGS} WHERE c.digest IN ({}) {ending}",
+            list(&digests, |_| "?"),
+        ));
+        let select = kept_if_single(select, digests.len());
+        digests.into_iter().fold(select, Sql::bind)
+    }
+
+    fn read<DB: Backend>(row: &db::Row<DB>) -> Result<Self> {
+        Ok(Self {
+            digest: row.get(0)?,
+            fingerprint: row.optional(1)?.map(Fingerprint),
+            reply: row.optional(2)?.zip(row.optional(3)?),
+        })
+    }
+
+    /// Its reply, if that answered the request with these fingerprints.
+    pub(crate) fn reply_to(self, short: Option<Fingerprint>, full: Digest) -> Option<Vec<u8>> {
+        let (answered, reply) = self.reply?;
+        (answered == full && self.fingerprint == short).then_some(reply)
+    }
+}
+
 /// The latest rows, even if they were written after the transaction's snapshot was taken.
 pub(crate) async fn with_claims<DB: Backend>(
     connection: &mut Connection<DB>,
@@ -85,25 +111,26 @@ pub(crate) async fn with_claims<DB: Backend>(
     if digests.is_empty() {
         return Ok(Vec::new());
     }
-    let select = Sql::new(format!(
-        "SELECT c.digest, c.fingerprint, r.fingerprint, r.reply FROM idem_claims c \
-         LEFT JOIN idem_replies r ON {BELONGS} WHERE c.digest IN ({}) {}",
-        list(&digests, |_| "?"),
-        if DB::KIND == Kind::MySql {
-            "LOCK IN SHARE MODE"
-        } else {
-            ""
-        }
-    ));
-    let select = kept_if_single(select, digests.len());
-    let select = digests.into_iter().fold(select, Sql::bind);
-    connection.run(select).await?.map(|row| {
-        Ok(Claimed {
-            digest: row.get(0)?,
-            fingerprint: row.optional(1)?.map(Fingerprint),
-            reply: row.optional(2)?.zip(row.optional(3)?),
-        })
-    })
+    let select = Claimed::select(digests, claims::latest::<DB>());
+    connection.run(select).await?.map(Claimed::read)
+}
+
+/// On PostgreSQL, before any transaction: a committed claim, if to be seen is to be durable. It
+/// is not where commits wait for a standby, since that wait can be ended.
+pub(crate) async fn with_durable_claim<DB: Backend>(
+    connection: &mut Connection<DB>,
+    digest: Digest,
+) -> Result<Option<Claimed>> {
+    let has_no_standby = "AND current_setting('synchronous_standby_names') = ''";
+    let (select, site) = (
+        Claimed::select(vec![digest], has_no_standby),
+        connection.site(),
+    );
+    let (raw, activity) = connection.raw_mut();
+    let found = activity
+        .watch(select.run::<DB>(raw, Some(&site.schema)))
+        .await?;
+    Ok(found.map(Claimed::read)?.pop())
 }
 
 /// What a handler with `replay` returned for one message.

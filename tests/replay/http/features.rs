@@ -7,8 +7,8 @@ use axum::routing::post;
 use axum::{Json, Router};
 use idem_axum::{Idempotent, Keyed, StoredResponse};
 use idem_runtime::middleware::IdempotencyKeys;
-use idem_runtime::testing::Kit;
-use idem_runtime::{Store, Tx, idempotent, stage};
+use idem_runtime::testing::{Kit, published};
+use idem_runtime::{Outgoing, Store, Tx, idempotent, stage};
 use idem_support::database::TestDb;
 use idem_support::database_tests;
 use idem_support::sql::{TestBackend, record};
@@ -69,12 +69,13 @@ async fn checkout(
         "INSERT INTO effects (label) VALUES ($1)",
         charge.clone()
     );
+    tx.publish(Outgoing::new("orders", charge.clone()))?;
     let response = StoredResponse::json(StatusCode::CREATED, &json!({ "run": charge }));
     Ok(response.with_header("set-cookie", new_label("session")))
 }
 
 #[tokio::test]
-async fn an_endpoint_takes_outbound_keys_and_stages_rows() {
+async fn an_endpoint_takes_outbound_keys_stages_rows_and_publishes() {
     let db = TestDb::<Sqlite>::create().await;
     let store = db.store().await;
     let endpoint = async |store: State<Store<Sqlite>>, request: Idempotent<_>| {
@@ -86,6 +87,8 @@ async fn an_endpoint_takes_outbound_keys_and_stages_rows() {
     let first = ORDER.to(&server).await.assert_first();
     ORDER.to(&server).await.assert_replays(&first);
     assert_eq!(db.effects().await, [first.run()]);
+    let sent = published(&store).await;
+    assert_eq!(sent.len(), 1, "{sent:?}");
     let handler = store
         .handler(concat!(module_path!(), "::checkout"))
         .await
@@ -101,7 +104,8 @@ async fn the_kit_proves_an_endpoints_handler() {
     let db = TestDb::<Sqlite>::create().await;
     let store = db.store().await;
     let fresh = async || {
-        db.run("DELETE FROM effects; DELETE FROM idem_claims").await;
+        db.run("DELETE FROM effects; DELETE FROM idem_claims; DELETE FROM idem_outbox")
+            .await;
         store.clone()
     };
     let requests = [json!(["k1", {"sku": "tea"}]), json!(["k2", {"sku": "tea"}])];

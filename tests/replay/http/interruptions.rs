@@ -57,7 +57,7 @@ async fn a_connection_cut_at_any_point_leaves_one_order_and_its_response<DB: Tes
     let proxy = Proxy::start(db.url());
     let server = behind(db, &proxy, Duration::from_mins(1)).await;
     let (mut runs, mut after_503) = (Vec::new(), [0, 0]);
-    for point in (0..12).map(Point::After) {
+    for point in (0..12).map(Point::After).chain([Point::Word("COMMIT")]) {
         for cut in [Cut::Request(point), Cut::Reply(point)] {
             let key = format!("{cut:?}");
             let order = Order {
