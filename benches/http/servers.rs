@@ -117,6 +117,7 @@ async fn idem(
     request: Idempotent<Json<NewOrder>>,
 ) -> Response {
     request
-        .run(&store, header(&headers, "authorization"), place)
+        .caller(header(&headers, "authorization"))
+        .run(&store, place)
         .await
 }

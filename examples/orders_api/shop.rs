@@ -69,7 +69,7 @@ async fn post_order(
         let why = "An order needs a `sku`, and a `quantity` of at least 1.";
         return (StatusCode::UNPROCESSABLE_ENTITY, why).into_response();
     }
-    request.run(&store, name, place).await
+    request.caller(name).run(&store, place).await
 }
 
 async fn list_orders(

@@ -1,5 +1,6 @@
 //! The extractor.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use axum::RequestExt;
@@ -15,14 +16,20 @@ use crate::respond::{self, HandlerError};
 
 /// A request that may be a repeat. `T` extracts its body: `Json<_>`, `Form<_>`, `String` or `Bytes`.
 ///
-/// Like `T`, it is the last argument of an axum handler. It gives up its key only to [`run`](Self::run).
+/// Like `T`, it is the last argument of an axum handler. Name its [`caller`](Self::caller), and
+/// then [`run`](Idempotent::run) it. There is no other way to its key.
 #[must_use = "nothing is handled until `run` is awaited"]
-pub struct Idempotent<T = Bytes> {
+pub struct Idempotent<T = Bytes, C = ()> {
     exchange: Exchange,
     body: T,
+    caller: C,
 }
 
-impl<T> Idempotent<T> {
+/// Marks an [`Idempotent`] request whose caller has been named.
+#[derive(Debug)]
+pub struct Caller(Option<String>);
+
+impl<T, C> Idempotent<T, C> {
     /// Lets a request without the header through, as one that no other repeats.
     pub fn key_optional(mut self) -> Self {
         self.exchange.make_up_missing_key();
@@ -33,19 +40,33 @@ impl<T> Idempotent<T> {
     pub fn body(&self) -> &T {
         &self.body
     }
+}
 
-    /// Runs `handler`, or answers as it did when `caller` first sent this request.
+impl<T> Idempotent<T> {
+    /// Says whom authentication has shown to be asking. Each caller has keys of their own.
     ///
-    /// - `caller` is the id of whoever authentication has shown to be asking. Each has keys of their
-    ///   own. It appears in logs, so it must not be a secret.
-    /// - `handler` is an `#[idempotent(key = "key", strategy = "dedup_table", replay = "…")]`
-    ///   function that takes the [`Keyed`] request, or a closure that passes the slot to one.
+    /// The id appears in logs, so it must not be a secret. One that [looks
+    /// unset](idem_runtime::looks_unset) makes the request a 500.
+    pub fn caller(self, id: impl StableKey) -> Idempotent<T, Caller> {
+        Idempotent {
+            exchange: self.exchange,
+            body: self.body,
+            caller: Caller(id.key_text().map(Cow::into_owned)),
+        }
+    }
+}
+
+impl<T> Idempotent<T, Caller> {
+    /// Runs `handler`, or answers as it did when the caller first sent this request.
     ///
-    /// The handler runs in a task of its own, which a client that hangs up does not cancel.
+    /// `handler` is an `#[idempotent(key = "key", strategy = "dedup_table", replay = "…")]` function
+    /// that takes the [`Keyed`] request, or a closure that passes the slot to one.
+    ///
+    /// It runs in a task of its own, which a client that hangs up does not cancel. That keeps the
+    /// current span. A task-local value reaches it if the closure wraps its future in that scope.
     pub async fn run<DB, Fut, E, Via>(
         self,
         store: &Store<DB>,
-        caller: impl StableKey,
         handler: impl FnOnce(Slot<DB>, Keyed<T>) -> Fut,
     ) -> Response
     where
@@ -53,8 +74,8 @@ impl<T> Idempotent<T> {
         Fut: Future<Output = Result<Reply<StoredResponse>, E>> + Send + 'static,
         E: HandlerError<Via> + Send + 'static,
     {
-        let Self { exchange, body } = self;
-        match exchange.run(store, caller, body, handler).await {
+        let answer = self.exchange.run(store, self.caller.0, self.body, handler);
+        match answer.await {
             Ok(response) => response.map(Body::from),
             Err(error) => respond::to_error(error),
         }
@@ -80,7 +101,11 @@ impl<S: Send + Sync, T: FromRequest<S>> FromRequest<S> for Idempotent<T> {
             .map_err(Problem::into_response)?;
         let body = T::from_request(Request::from_parts(head, bytes.into()), state).await;
         let body = body.map_err(IntoResponse::into_response)?;
-        Ok(Self { exchange, body })
+        Ok(Self {
+            exchange,
+            body,
+            caller: (),
+        })
     }
 }
 
@@ -95,7 +120,7 @@ async fn read(body: Body) -> Result<Bytes, Problem> {
     })
 }
 
-impl<T> fmt::Debug for Idempotent<T> {
+impl<T, C> fmt::Debug for Idempotent<T, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Idempotent").finish_non_exhaustive()
     }

@@ -29,7 +29,7 @@
 //!     Extension(user): Extension<User>,
 //!     request: Idempotent<Json<NewOrder>>,
 //! ) -> Response {
-//!     request.run(&store, user.id, place).await
+//!     request.caller(user.id).run(&store, place).await
 //! }
 //! # let _: axum::Router<Store<Sqlite>> = axum::Router::new().route("/orders", axum::routing::post(post_order));
 //! ```
@@ -42,6 +42,6 @@ mod protocol;
 mod extract;
 mod respond;
 
-pub use self::extract::Idempotent;
+pub use self::extract::{Caller, Idempotent};
 pub use self::protocol::{Keyed, Problem, RequestKey, StoredResponse};
 pub use self::respond::HandlerError;

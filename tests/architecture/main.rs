@@ -26,7 +26,7 @@ const LAYERS: &[&[&str]] = &[
 
 #[test]
 fn no_files_use_each_other_in_a_cycle() {
-    for source in ["idem-runtime/src", "idem-consumer/src"] {
+    for source in ["idem-runtime/src", "idem-consumer/src", "idem-axum/src"] {
         if let Some(cycle) = Uses::in_crate(Path::new(source)).cycle() {
             panic!("in {source}: {cycle}");
         }
@@ -37,6 +37,18 @@ fn no_files_use_each_other_in_a_cycle() {
 fn the_runtime_keeps_to_its_layers() {
     let breaches = Uses::in_crate(Path::new("idem-runtime/src")).breaches(LAYERS);
     assert!(breaches.is_empty(), "\n{}", breaches.join("\n"));
+}
+
+#[test]
+fn the_http_protocol_knows_no_framework() {
+    let layers: &[&[&str]] = &[&["protocol"], &["respond"], &["extract"], &["lib"]];
+    let breaches = Uses::in_crate(Path::new("idem-axum/src")).breaches(layers);
+    assert!(breaches.is_empty(), "\n{}", breaches.join("\n"));
+    for file in fs::read_dir("idem-axum/src/protocol").unwrap() {
+        let path = file.unwrap().path();
+        let code = fs::read_to_string(&path).unwrap();
+        assert!(!code.contains("axum"), "{}", path.display());
+    }
 }
 
 /// A crate in which `db/pool.rs` uses `error.rs`, which holds `code`.

@@ -49,7 +49,7 @@ impl Exchange {
         };
         let request = Keyed::new(caller, key, body);
         let Some(owner) = request.key.key_text() else {
-            let why = "the caller given to `run` is absent, blank or a placeholder such as 0, so callers could \
+            let why = "the id given to `caller` is absent, blank or a placeholder such as 0, so callers could \
                        share responses; if that is a real id, pass it with a prefix, as in `user:0`";
             return Ok(Problem::internal(&why).response());
         };

@@ -1,5 +1,7 @@
 //! What the runtime is told about a handler.
 
+use std::iter::successors;
+
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
@@ -9,7 +11,7 @@ use crate::checks::Checked;
 use crate::field::Field;
 use crate::model::Strategy;
 use crate::path::{self, Role};
-use crate::syntax::last_segment;
+use crate::syntax::{first_type_argument, last_segment};
 
 /// A constant expression of the runtime's type `Handler`.
 pub fn description(checked: &Checked, sig: &Signature, message: Option<&Type>) -> TokenStream {
@@ -72,11 +74,19 @@ pub fn description(checked: &Checked, sig: &Signature, message: Option<&Type>) -
     }
 }
 
+/// Start-up compares it to tell a renamed handler from a new one.
 fn type_name(ty: &Type) -> String {
-    last_segment(ty).map_or_else(
-        || ty.to_token_stream().to_string(),
-        |last| last.ident.to_string(),
-    )
+    let Some(last) = last_segment(ty) else {
+        return ty.to_token_stream().to_string();
+    };
+    // Every endpoint of idem-axum takes this type, so only its body says which one this is.
+    let inner = successors(Some(last), |outer| {
+        last_segment(first_type_argument(outer)?)
+    });
+    match inner.skip(1).last() {
+        Some(body) if last.ident == "Keyed" => format!("Keyed<{}>", body.ident),
+        _ => last.ident.to_string(),
+    }
 }
 
 /// As `idem_handlers` holds it.

@@ -80,7 +80,7 @@ pub fn handler(
     };
     let (mut replay, mut result) = (None, quote_spanned!(Span::mixed_site()=> __result));
     if let Some(value) = value_type(&mut returns).filter(|_| shape.replays) {
-        replay = Some(replay::prepare(value, value.span(), replay_secs));
+        replay = Some(replay::prepare(value, replay_secs));
         future = replay::keeping(&future, last_span(&shape.returns));
         result = replay::result();
     }

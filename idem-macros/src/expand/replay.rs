@@ -3,19 +3,19 @@
 use proc_macro2::{Span, TokenStream};
 use quote::quote_spanned;
 use syn::Type;
+use syn::spanned::Spanned;
 
 use super::description::optional;
 use crate::syntax::generated_at;
 
 /// Statements that make `__call` ask for its reply, and bind `__replay`. `value` is the type of the
 /// reply, and `kept_secs` is `None` for forever.
-pub fn prepare(value: &Type, at: Span, kept_secs: Option<u64>) -> TokenStream {
+pub fn prepare(value: &Type, kept_secs: Option<u64>) -> TokenStream {
     let kept_secs = optional(kept_secs.map(u64::cast_signed));
-    let of = quote_spanned!(generated_at(at)=> __idem::Replay::<#value>::of);
-    quote_spanned! {Span::mixed_site()=>
+    quote_spanned! {generated_at(value.span())=>
         __idem::inventory::submit!(__idem::Replays);
         let mut __call = __call;
-        let __replay = &#of(&mut __call, #kept_secs, __idem::Likeness {
+        let __replay = &__idem::Replay::<#value>::of(&mut __call, #kept_secs, __idem::Likeness {
             equals: __idem::probe_type::<#value>().equals(),
             shows: __idem::probe_type::<#value>().shows(),
         });

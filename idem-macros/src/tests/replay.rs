@@ -44,3 +44,30 @@ fn a_handler_without_it_gets_none_of_it() {
     let expansion = expand(&options(""), &handler("")).to_string();
     assert!(!expansion.to_lowercase().contains("repl"), "{expansion}");
 }
+
+fn endpoint(body: &str) -> (&'static str, String) {
+    let options = r#"key = "key", strategy = "dedup_table", replay = "1h""#;
+    let signature = "async fn f(tx: &mut Tx<Db>, request: Keyed<Json<NewOrder>>) -> Result<()>";
+    (options, format!("{signature} {{ {body} }}"))
+}
+
+#[test]
+fn an_endpoint_is_known_by_its_body() {
+    let (options, item) = endpoint("");
+    let expansion = expand(options, &item).to_string();
+    assert!(expansion.contains(r#""Keyed<NewOrder>""#), "{expansion}");
+}
+
+#[test]
+fn the_fields_of_a_requests_body_are_ordinary_values() {
+    for body in [
+        r#"tx.outbound_key(("charge", &request.body.sku))?;"#,
+        r#"for line in &request.body.lines { tx.outbound_key(("line", line.id))?; }"#,
+        "reserve(&mut *tx, &request.body.sku).await?;",
+        "reserve(&mut *tx, &request.body).await?;",
+        "reserve(&mut *tx, &request.key).await?;",
+    ] {
+        let (options, item) = endpoint(body);
+        assert_passes(options, &item);
+    }
+}

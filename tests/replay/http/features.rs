@@ -79,7 +79,7 @@ async fn an_endpoint_takes_outbound_keys_stages_rows_and_publishes() {
     let db = TestDb::<Sqlite>::create().await;
     let store = db.store().await;
     let endpoint = async |store: State<Store<Sqlite>>, request: Idempotent<_>| {
-        request.run(&store, "ann", checkout).await
+        request.caller("ann").run(&store, checkout).await
     };
     let router = Router::new().route("/orders", post(endpoint));
     let server = Server::of(router.with_state(store.clone())).await;

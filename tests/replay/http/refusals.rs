@@ -134,7 +134,7 @@ async fn a_handler_keyed_on_the_body_gives_no_caller_anothers_response(db: &Test
 
     let endpoint =
         async |store: State<Store<Sqlite>>, headers: HeaderMap, request: Idempotent<_>| {
-            request.run(&store, caller(&headers), miskeyed).await
+            request.caller(caller(&headers)).run(&store, miskeyed).await
         };
     let router = Router::new().route("/orders", post(endpoint));
     let server = Server::of(router.with_state(db.store().await)).await;

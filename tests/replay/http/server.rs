@@ -105,7 +105,7 @@ pub fn router<DB: TestBackend>(store: Store<DB>, script: Arc<Script>) -> Router 
     ) -> Response {
         let (store, script) = shop.0;
         let handler = |slot, request| order(slot, request, script);
-        request.run(&store, caller(&headers), handler).await
+        request.caller(caller(&headers)).run(&store, handler).await
     }
 
     async fn opaque<DB: TestBackend>(
@@ -115,7 +115,7 @@ pub fn router<DB: TestBackend>(store: Store<DB>, script: Arc<Script>) -> Router 
     ) -> Response {
         let (store, script) = shop.0;
         let handler = |slot, request| async { anyhow::Ok(order(slot, request, script).await?) };
-        request.run(&store, caller(&headers), handler).await
+        request.caller(caller(&headers)).run(&store, handler).await
     }
 
     let optional =
