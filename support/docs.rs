@@ -25,6 +25,12 @@ mod batches {}
 #[doc = include_str!("../docs/staging.md")]
 mod staging {}
 
+#[doc = include_str!("../docs/replay.md")]
+mod replay {}
+
+#[doc = include_str!("../docs/http.md")]
+mod http {}
+
 #[doc = include_str!("../docs/deploys.md")]
 mod deploys {}
 
