@@ -199,7 +199,7 @@ pub struct Lookup {
     /// For a versioned handler, the message's entity [default: its key]
     #[arg(long, num_args = 1.., value_name = "PART", allow_negative_numbers = true)]
     pub entity: Vec<String>,
-    /// For a versioned handler, the message's version, such as 7 or 7,120,0
+    /// For a versioned handler, the message's version, such as 7, 7,120,0, 0x55AE or 2027-01-31T09:30:00Z
     #[arg(long, allow_negative_numbers = true)]
     pub version: Option<String>,
 }

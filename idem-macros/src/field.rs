@@ -5,6 +5,7 @@ use syn::ext::IdentExt;
 use syn::{Error, Ident, LitStr, Pat, PatType, Result, Signature};
 
 use crate::path::{self, Role, Segment};
+use crate::reading::{self, Reading};
 use crate::signature::{Shape, bindings, is_named, is_scalar, unwrapped};
 
 /// A path, tied to the variable that it starts from.
@@ -17,6 +18,7 @@ pub struct Field {
     pub root_is_option: bool,
     /// The way from the root. Empty if the variable is itself the value.
     pub segments: Vec<Segment>,
+    pub reading: Option<Reading>,
 }
 
 impl Field {
@@ -30,10 +32,14 @@ impl Field {
 
     /// The path as start-up compares it between deploys: as written, less any name of the message before it.
     pub fn stored_path(&self) -> String {
-        if self.root_is_message || self.segments.is_empty() {
+        let path = if self.root_is_message || self.segments.is_empty() {
             self.label()
         } else {
             format!("{}.{}", plain_name(&self.root), self.label())
+        };
+        match self.reading.filter(|it| it.changes_the_number()) {
+            Some(reading) => format!("{path} as {}", reading.name()),
+            None => path,
         }
     }
 }
@@ -41,8 +47,10 @@ impl Field {
 pub fn fields(lists: &[(Role, LitStr)], sig: &Signature, shape: &Shape) -> Result<Vec<Field>> {
     let mut fields: Vec<Field> = Vec::new();
     for (role, list) in lists {
-        for segments in path::parse_list(*role, list)? {
-            let field = resolve(*role, list.span(), &segments, &fields, sig, shape)?;
+        let (paths, readings) = reading::split(*role, list)?;
+        for (segments, reading) in path::parse_list(*role, &paths)?.iter().zip(readings) {
+            let mut field = resolve(*role, list.span(), segments, &fields, sig, shape)?;
+            field.reading = reading;
             let is_same = |other: &Field| {
                 other.role == *role && other.root == field.root && other.label() == field.label()
             };
@@ -80,6 +88,7 @@ fn resolve(
         root_is_option: parameter
             .is_some_and(|it| matches!(*it.pat, Pat::Ident(_)) && is_named(&it.ty, "Option")),
         segments: segments.to_vec(),
+        reading: None,
     };
     let (first, rest) = (&segments[0], &segments[1..]);
     let (option, written) = (role.option(), path::dotted(segments));
@@ -108,7 +117,7 @@ fn resolve(
     } else {
         &shape.parameters
     };
-    for parameter in candidates.iter().filter(|_| !first.is_call) {
+    for parameter in candidates.iter().filter(|_| first.is_field()) {
         let is_named =
             |root: &Ident| root.unraw() == first.name() || plain_name(root) == first.name();
         let mut variables = bindings(&parameter.pat)
@@ -119,7 +128,7 @@ fn resolve(
         }
     }
     let problem = match whole {
-        Some(root) if first.is_call || !is_scalar(unwrapped(&message.ty)) => {
+        Some(root) if !first.is_field() || !is_scalar(unwrapped(&message.ty)) => {
             return Ok(field(root, Some(message), segments));
         }
         Some(root) => format!(

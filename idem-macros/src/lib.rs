@@ -1,4 +1,4 @@
-//! The `#[idempotent]` attribute and `#[derive(StableKey)]`. Use them through `idem-runtime`.
+//! The `#[idempotent]` attribute and its derives. Use them through `idem-runtime`.
 //!
 //! The attribute works in stages: `options`, `function` and `signature` read what the user wrote, `model` joins
 //! them into a handler that is known to make sense, `checks` looks for mistakes in it, and `expand`
@@ -13,6 +13,8 @@ mod function;
 mod model;
 mod options;
 mod path;
+mod reading;
+mod shared_fields;
 mod signature;
 mod stable_key;
 #[cfg(feature = "sql-checks")]
@@ -37,6 +39,15 @@ pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_derive(StableKey)]
 pub fn derive_stable_key(item: TokenStream) -> TokenStream {
     stable_key::derive(item.into())
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
+}
+
+// The reference is on the re-export in idem-runtime.
+#[expect(missing_docs)]
+#[proc_macro_derive(SharedFields, attributes(shared))]
+pub fn derive_shared_fields(item: TokenStream) -> TokenStream {
+    shared_fields::derive(item.into())
         .unwrap_or_else(syn::Error::into_compile_error)
         .into()
 }

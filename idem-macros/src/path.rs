@@ -53,7 +53,7 @@ impl Role {
                 "name a counter that the producer raises with each change, as in `version = \"revision\"`"
             }
             Self::Verify => {
-                "name fields that every copy repeats, as in `verify = \"amount, currency\"`"
+                "name fields that every copy repeats, as in `verify = \"amount, currency\"`, or the message's parameter for all of it"
             }
         }
     }
@@ -64,10 +64,12 @@ impl Role {
 pub struct Segment {
     pub member: Member,
     pub is_call: bool,
+    /// Whether it follows `*`, and so is a field of whichever variant an enum is.
+    pub is_shared: bool,
 }
 
 impl Segment {
-    fn parse(text: &str, span: Span) -> Option<Self> {
+    fn parse(text: &str, is_shared: bool, span: Span) -> Option<Self> {
         let call = text
             .strip_suffix(')')
             .and_then(|rest| rest.trim_end().strip_suffix('('));
@@ -78,10 +80,17 @@ impl Segment {
         } else {
             Member::Named(identifier(name.strip_prefix("r#").unwrap_or(name), span)?)
         };
-        Some(Self {
+        let is_named_field = call.is_none() && matches!(member, Member::Named(_)) && name != "self";
+        (!is_shared || is_named_field).then_some(Self {
             member,
             is_call: call.is_some(),
+            is_shared,
         })
+    }
+
+    /// Whether Rust's own `.` reads it, so that it could also name a parameter.
+    pub fn is_field(&self) -> bool {
+        !self.is_call && !self.is_shared
     }
 
     pub fn name(&self) -> String {
@@ -109,7 +118,7 @@ fn identifier(name: &str, span: Span) -> Option<Ident> {
     Some(ident)
 }
 
-/// Segments as they are written: `meta.id()`.
+/// Segments as they are written: `meta.id()`. Any `*` is left out, so that a struct can become an enum.
 pub fn dotted(segments: &[Segment]) -> String {
     let written = |segment: &Segment| segment.name() + if segment.is_call { "()" } else { "" };
     segments.iter().map(written).collect::<Vec<_>>().join(".")
@@ -128,10 +137,13 @@ pub fn parse_list(role: Role, list: &LitStr) -> Result<Vec<Vec<Segment>>> {
 }
 
 fn parse(text: &str, span: Span) -> Option<Vec<Segment>> {
-    let segments = text
-        .split('.')
-        .map(|segment| Segment::parse(segment.trim(), span));
-    let segments: Vec<_> = segments.collect::<Option<_>>()?;
+    let (mut names, mut segments) = (text.split('.').map(str::trim), Vec::new());
+    while let Some(name) = names.next() {
+        segments.push(match name {
+            "*" => Segment::parse(names.next()?, true, span)?,
+            _ => Segment::parse(name, false, span)?,
+        });
+    }
     // `42` and `1.5` are literals, but `0` and `0.id` are fields of a tuple.
     let is_position = |segment: &Segment| matches!(segment.member, Member::Unnamed(_));
     let is_literal = segments.iter().all(is_position) && text.trim().len() > 1;

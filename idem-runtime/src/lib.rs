@@ -50,6 +50,8 @@
 //! | `sqlite` (default), `postgres`, `mysql` | That database; `mysql` covers MariaDB |
 //! | `sql-checks` (default) | Compile-time checks of the SQL in a handler's body, and `stage!` |
 //! | `reqwest` | `middleware`, which keys a handler's POST and PATCH requests |
+//! | `ulid`, `ksuid`, `bson` | `Ulid`, `Ksuid` and `ObjectId` as keys |
+//! | `chrono`, `jiff`, `time` | That crate's times as versions |
 //! | `testing` | `testing`, which proves a handler under redelivery |
 //! | `metrics` | Counters and histograms through the `metrics` crate |
 //! | `opentelemetry` | The current trace context in the headers of each message for the [`outbox`] |
@@ -93,6 +95,8 @@ mod upkeep;
 #[path = "private/mod.rs"]
 pub mod __private;
 
+#[doc = include_str!("shared_fields.md")]
+pub use idem_macros::SharedFields;
 pub use idem_macros::StableKey;
 #[doc = include_str!("idempotent.md")]
 pub use idem_macros::idempotent;

@@ -2,10 +2,13 @@
 //! workspace's pedantic clippy over this crate checks that the expansion sets off no lint.
 
 mod attributes;
+mod enums;
 mod fields;
 mod methods;
 mod signatures;
 mod suspicious;
+mod verify;
+mod versions;
 
 use idem_runtime::{Store, Tx};
 use idem_support::database::TestDb;

@@ -100,7 +100,11 @@ async fn by_version<DB: Backend>(
         &lookup.entity
     };
     let held = handler.entity_version(entity, key).await?;
-    let (entity, asked) = (text::quoted(entity), lookup.version.as_ref());
+    let entity = text::quoted(entity);
+    let is_asked = match (&held, &lookup.version) {
+        (Some(held), Some(asked)) => held.is(asked)?,
+        _ => true,
+    };
     let (processed, sentence) = match &held {
         None if lookup.entity.is_empty() => (
             None,
@@ -110,7 +114,7 @@ async fn by_version<DB: Backend>(
             Some(false),
             format!("not processed: entity {entity} has no version"),
         ),
-        Some(held) if held.set_by_key && asked.is_none_or(|asked| *asked == held.version) => (
+        Some(held) if held.set_by_key && is_asked => (
             Some(true),
             format!(
                 "processed: it brought entity {entity} to version {}",

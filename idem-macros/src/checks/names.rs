@@ -4,6 +4,7 @@ use syn::{Error, Member};
 
 use crate::field::Field;
 use crate::path::Role;
+use crate::reading::Reading;
 use crate::words::Words;
 
 /// What a suspect name describes.
@@ -40,6 +41,9 @@ fn check_field(field: &Field) -> Option<Error> {
     let problem = suspects
         .into_iter()
         .chain(outer)
+        .filter(|suspect| {
+            !(matches!(suspect, Suspect::Time) && field.reading.is_some_and(Reading::is_time))
+        })
         .find_map(|suspect| problem(suspect, field.role));
 
     let (label, fix) = (field.label(), field.role.fix());
@@ -104,8 +108,9 @@ fn problem(suspect: Suspect, role: Role) -> Option<String> {
             "does not rise with each change, so newer messages would be dropped as stale".to_owned()
         }
         (Suspect::Time, Role::Version) => {
-            "looks like a time: two changes in one tick tie and clocks step back, \
-            so a newer message would be refused or dropped as stale"
+            "looks like a time: two changes in one tick tie, which fails the second, and one stamped by a clock \
+            that is behind is dropped as stale\n\
+            help: to let the latest time win, write `as time` after it, or `as unix_time` if it is an integer"
                 .to_owned()
         }
         (Suspect::Hash, _) => format!(

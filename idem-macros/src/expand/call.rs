@@ -10,7 +10,9 @@ use syn::{Ident, Lifetime, Signature, Type};
 use super::description::description;
 use crate::checks::{Checked, Implementor};
 use crate::field::Field;
-use crate::path::Role;
+use crate::path::{Role, Segment};
+use crate::reading::Reading;
+use crate::shared_fields;
 use crate::signature::{Shape, is_scalar, unwrapped};
 use crate::syntax::{find_ident, generated_at, last_segment};
 
@@ -63,7 +65,7 @@ fn method_of(implementor: Implementor, sig: &Signature) -> Option<TokenStream> {
 fn not_generic(message: &Type, fields: &[Field]) -> Option<TokenStream> {
     let has_own_fields = fields
         .iter()
-        .all(|field| field.segments.first().is_some_and(|first| !first.is_call));
+        .all(|field| field.segments.first().is_some_and(Segment::is_field));
     let has_arguments = last_segment(message).is_none_or(|last| !last.arguments.is_none());
     let names_self = find_ident(message.to_token_stream(), &|ident| ident == "Self").is_some();
     if names_self || is_scalar(message) || (has_own_fields && !has_arguments) {
@@ -81,12 +83,17 @@ fn part(field: &Field, assume_stable: bool) -> TokenStream {
     let span = generated_at(field.span);
     let fields = quote_spanned!(span=> __idem::fields);
     let value = read(field, &fields);
-    let value = match field.role {
-        Role::Version => quote_spanned!(span=> #fields::version(#value)),
-        Role::Key | Role::Entity if !assume_stable => quote_spanned!(span=> #fields::key(#value)),
-        _ => quote_spanned!(span=> #fields::any(#fields::step(#value).inside()).text()),
+    let any = quote_spanned!(span=> #fields::any(#fields::step(#value).inside()));
+    let (method, value) = match field.role {
+        Role::Verify => ("verify_content", quote_spanned!(span=> #any.content())),
+        Role::Version => {
+            let read = Ident::new(field.reading.map_or("version", Reading::name), span);
+            ("version", quote_spanned!(span=> #fields::#read(#value)))
+        }
+        role if assume_stable => (role.option(), quote_spanned!(span=> #any.text())),
+        role => (role.option(), quote_spanned!(span=> #fields::key(#value))),
     };
-    let (method, label) = (Ident::new(field.role.option(), span), field.label());
+    let (method, label) = (Ident::new(method, span), field.label());
     quote_spanned!(span=> .#method(#label, #value))
 }
 
@@ -96,7 +103,7 @@ fn read(field: &Field, fields: &TokenStream) -> TokenStream {
     let mut root = field.root.clone();
     root.set_span(root.span().located_at(field.span));
     let mut segments = field.segments.iter();
-    let direct = if field.root_is_option {
+    let direct = if field.root_is_option || field.segments.first().is_some_and(|it| it.is_shared) {
         None
     } else {
         segments.next()
@@ -112,7 +119,10 @@ fn read(field: &Field, fields: &TokenStream) -> TokenStream {
     segments.fold(start, |outer, segment| {
         let member = &segment.member;
         let inside = quote_spanned!(span=> #fields::step(#outer).inside());
-        if segment.is_call {
+        if segment.is_shared {
+            let name = shared_fields::number(&segment.name());
+            quote_spanned!(span=> #fields::shared::<#name, _>(#inside))
+        } else if segment.is_call {
             quote_spanned!(span=> #inside.map(|__outer| __outer.#member()).as_ref())
         } else {
             quote_spanned!(span=> #inside.map(|__outer| &__outer.#member))

@@ -4,6 +4,7 @@
 mod body;
 mod description;
 mod keys;
+mod messages;
 mod never_panics;
 mod replay;
 #[cfg(feature = "sql-checks")]

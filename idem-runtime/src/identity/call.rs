@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::content::Content;
 use super::implementor::Implementor;
 use super::{
     Advance, Claim, Fingerprint, Guard, Handler, Identity, InvalidKey, Recall, ReplyCell, Scope,
@@ -64,8 +65,11 @@ impl Call {
 
     /// Adds the next part of the version.
     pub fn version(mut self, path: &'static str, part: Option<VersionPart>) -> Self {
-        let part = self.require(path, part);
-        self.version.0.extend(part);
+        match self.require(path, part) {
+            Some(VersionPart(Ok(part))) => self.version = self.version.then(part),
+            Some(VersionPart(Err(problem))) => self.refuse(path, problem),
+            None => {}
+        }
         self
     }
 
@@ -73,6 +77,30 @@ impl Call {
     pub fn verify(mut self, path: &'static str, text: Option<Cow<'_, str>>) -> Self {
         self.verify.push((path, text.map(Cow::into_owned)));
         self
+    }
+
+    /// Adds a field of any type that must repeat.
+    pub fn verify_content(mut self, path: &'static str, content: Content<'_>) -> Self {
+        match content {
+            Content::Text(text) => self.verify(path, text),
+            // With one more path, the list counts as changed.
+            Content::Reordered(text) => self
+                .verify("(sorted)", None)
+                .verify(path, text.map(Cow::Owned)),
+            Content::Unreadable => {
+                self.refuse(path, "fails to serialise");
+                self
+            }
+        }
+    }
+
+    #[cold]
+    fn refuse(&mut self, path: &str, problem: &str) {
+        self.fault.get_or_insert(InvalidKey(format!(
+            "`{}` got a message whose `{path}` {problem}, so it cannot be compared with other messages; \
+             mend that field, or what the attribute says of it",
+            self.handler.name
+        )));
     }
 
     fn require<T>(&mut self, path: &'static str, value: Option<T>) -> Option<T> {

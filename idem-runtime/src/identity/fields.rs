@@ -9,9 +9,12 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::ops::Deref;
 
+use super::content::{Comparable, Content, Json};
 pub use super::implementor::{Implementor, one_type};
-use super::stable_key::VersionField;
-use super::{StableKey, VersionPart};
+pub use super::shared::Shared;
+use super::time::{TimeField, plausible};
+use super::version_field::{VersionField, VersionText};
+use super::{StableKey, Version, VersionPart};
 
 /// The text of a part of a key or an entity.
 #[must_use]
@@ -23,6 +26,33 @@ pub fn key<T: StableKey + ?Sized>(field: Option<&T>) -> Option<Cow<'_, str>> {
 #[must_use]
 pub fn version<T: VersionField>(field: Option<&T>) -> Option<VersionPart> {
     field?.part()
+}
+
+pub use self::version as unix_time;
+
+/// The value of a part of a version that is written in decimal.
+#[must_use]
+pub fn digits<T: VersionText + ?Sized>(field: Option<&T>) -> Option<VersionPart> {
+    field?.in_base(10)
+}
+
+/// The value of a part of a version that is written in hex.
+#[must_use]
+pub fn hex<T: VersionText + ?Sized>(field: Option<&T>) -> Option<VersionPart> {
+    field?.in_base(16)
+}
+
+/// The value of a part of a version that is a time.
+#[must_use]
+pub fn time<T: TimeField + ?Sized>(field: Option<&T>) -> Option<VersionPart> {
+    let nanos = field?.nanos()?.and_then(plausible);
+    Some(VersionPart(nanos.map(|it| Version::integer(false, it))))
+}
+
+/// The field `NAME` of whichever variant an enum is.
+#[must_use]
+pub fn shared<const NAME: u64, T: Shared<NAME> + ?Sized>(field: Option<&T>) -> Option<&T::Field> {
+    field?.field()
 }
 
 /// Declares a wrapper that falls back on `$next`.
@@ -47,10 +77,10 @@ pub fn step<T: ?Sized>(field: Option<&T>) -> Optional<'_, T> {
     Optional(Field { field })
 }
 
-/// Starts to read a field of any type that has a text: `any(field).text()`.
+/// Starts to read a field of any type: `any(field).text()` for an id, `any(field).content()` for `verify`.
 #[must_use]
 pub fn any<T: ?Sized>(field: Option<&T>) -> AsKey<'_, T> {
-    AsKey(AsDisplay(Field { field }))
+    AsKey(AsJson(AsDisplay(AsBytes(Field { field }))))
 }
 
 falls_back! {
@@ -76,7 +106,7 @@ impl<'a, T> Optional<'a, &Option<T>> {
 
 falls_back! {
     /// A field that may be a [`StableKey`]. It is tried first, so that `assume_stable` changes no key.
-    AsKey => AsDisplay
+    AsKey => AsJson
 }
 
 impl<'a, T: StableKey + ?Sized> AsKey<'a, T> {
@@ -85,11 +115,30 @@ impl<'a, T: StableKey + ?Sized> AsKey<'a, T> {
     pub fn text(&self) -> Option<Cow<'a, str>> {
         key(self.field)
     }
+
+    /// The same.
+    #[must_use]
+    pub fn content(&self) -> Content<'a> {
+        Content::Text(self.text())
+    }
+}
+
+falls_back! {
+    /// A field that may be a JSON value.
+    AsJson => AsDisplay
+}
+
+impl<T: Json> AsJson<'_, T> {
+    /// Its text with its maps sorted.
+    #[must_use]
+    pub fn content(&self) -> Content<'static> {
+        Content::of_json(self.field.map(T::value))
+    }
 }
 
 falls_back! {
     /// A field that may be `Display`.
-    AsDisplay => Field
+    AsDisplay => AsBytes
 }
 
 impl<'a, T: Display + ?Sized> AsDisplay<'a, T> {
@@ -97,6 +146,25 @@ impl<'a, T: Display + ?Sized> AsDisplay<'a, T> {
     #[must_use]
     pub fn text(&self) -> Option<Cow<'a, str>> {
         Some(self.field?.to_string().into())
+    }
+
+    /// The same.
+    #[must_use]
+    pub fn content(&self) -> Content<'a> {
+        Content::Text(self.text())
+    }
+}
+
+falls_back! {
+    /// A field that may be bytes.
+    AsBytes => Field
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> AsBytes<'a, T> {
+    /// Its bytes in lower-case hex.
+    #[must_use]
+    pub fn content(&self) -> Content<'a> {
+        Content::Text(self.text())
     }
 }
 
@@ -119,6 +187,15 @@ impl<'a, T: ?Sized> Field<'a, T> {
         T: DisplayOrBytes,
     {
         Some(hex::encode(self.field?.bytes()).into())
+    }
+
+    /// Its serialised form.
+    #[must_use]
+    pub fn content(&self) -> Content<'a>
+    where
+        T: Comparable,
+    {
+        self.field.map_or(Content::Text(None), T::content)
     }
 }
 

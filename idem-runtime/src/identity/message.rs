@@ -56,7 +56,11 @@ impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "key {}", Quoted(&self.key))?;
         if !self.version.0.is_empty() {
-            write!(f, " at version {}", self.version)?;
+            write!(
+                f,
+                " at version {}",
+                self.version.spelt(self.handler.version)
+            )?;
         }
         if !self.scope.names().is_empty() {
             write!(f, " in scope {}", Quoted(self.scope.names()))?;

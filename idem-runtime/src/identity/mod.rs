@@ -1,6 +1,8 @@
 //! What makes a message the same message: handlers, fields, keys and digests. No database.
 
 mod call;
+mod canonical;
+mod content;
 pub(crate) mod digest;
 pub mod fields;
 mod handler;
@@ -8,8 +10,11 @@ mod implementor;
 mod message;
 mod placeholder;
 mod recall;
+mod shared;
 mod stable_key;
+mod time;
 mod version;
+mod version_field;
 
 pub use self::call::Call;
 pub(crate) use self::call::usable;
@@ -23,4 +28,4 @@ pub use self::recall::Replays;
 pub(crate) use self::recall::{Recall, ReplyCell, SharedReply, program_replays};
 pub use self::stable_key::StableKey;
 pub(crate) use self::version::Version;
-pub use self::version::VersionPart;
+pub use self::version_field::VersionPart;

@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::VersionPart;
-
 /// A type made for ids: its values can be the `key` or the `entity` of a handler.
 ///
 /// Strings, integers and [`Uuid`] implement it, and so do references, smart pointers and `Option`s of
-/// them. Floats, booleans, bytes, times and JSON values do not, since none of them names a message.
+/// them. The features `ulid`, `ksuid` and `bson` add those crates' ids.
+/// Floats, booleans, bytes, times and JSON values do not, since none of them names a message.
 ///
 /// Keys are compared as text, so `42u32`, `42i64` and `"42"` are one key, and a `Uuid` equals its
 /// lower-case hyphenated form. A newtype derives the trait, and has the key of the value inside:
@@ -29,7 +28,7 @@ use super::VersionPart;
     message = "`{Self}` is not a type made for ids, so it cannot identify a message",
     label = "not a string, an integer or a `Uuid`",
     note = "digests, bytes, floats, bools, times, JSON values and whole messages can differ between two copies of a message, which then applies twice, or agree between two messages, of which one is lost",
-    note = "name the id field that the producer set; for an id type of your own, add `#[derive(StableKey)]`; for one from another crate, add `assume_stable = \"why it is an id\"`"
+    note = "name the id field that the producer set; for an id type of your own, add `#[derive(StableKey)]`; for a ULID, KSUID or ObjectId, turn on idem-runtime's feature `ulid`, `ksuid` or `bson`; for another foreign one, add `assume_stable = \"why it is an id\"`"
 )]
 pub trait StableKey {
     /// The id as text, or `None` if it is absent, which fails the call.
@@ -91,54 +90,48 @@ macro_rules! by_display {
     )*};
 }
 
-by_display!(Uuid);
-
-/// An integer, perhaps optional or borrowed.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not an integer, so it cannot be a version",
-    label = "not an integer",
-    note = "text sorts \"10\" before \"9\", and times and floats tie, so a newer message would be dropped as stale",
-    note = "name a counter that the producer raises with each change; reach into a newtype with `\"version.0\"`"
-)]
-pub trait VersionField {
-    /// The number, or `None` if it is absent.
-    fn part(&self) -> Option<VersionPart>;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: VersionField> VersionField for Option<T> {
-    fn part(&self) -> Option<VersionPart> {
-        self.as_ref()?.part()
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: VersionField> VersionField for &T {
-    fn part(&self) -> Option<VersionPart> {
-        T::part(self)
-    }
-}
-
 macro_rules! integers {
     ($($integer:ty),*) => {$(
         by_display!($integer, NonZero<$integer>);
-
-        #[diagnostic::do_not_recommend]
-        impl VersionField for $integer {
-            fn part(&self) -> Option<VersionPart> {
-                Some((*self).into())
-            }
-        }
-
-        #[diagnostic::do_not_recommend]
-        impl VersionField for NonZero<$integer> {
-            fn part(&self) -> Option<VersionPart> {
-                Some(self.get().into())
-            }
-        }
     )*};
 }
 
 integers!(
     u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
 );
+
+by_display!(Uuid);
+
+// These had their `Display` text under `assume_stable`, so turning a feature on changes no key.
+#[cfg(feature = "bson")]
+by_display!(bson::oid::ObjectId);
+#[cfg(feature = "ksuid")]
+by_display!(svix_ksuid::Ksuid, svix_ksuid::KsuidMs);
+#[cfg(feature = "ulid")]
+by_display!(ulid::Ulid);
+
+#[cfg(all(test, feature = "bson", feature = "ksuid", feature = "ulid"))]
+mod tests {
+    use std::fmt::Debug;
+    use std::str::FromStr;
+
+    use super::StableKey;
+    use crate::identity::looks_unset;
+
+    fn key<T: StableKey + FromStr<Err: Debug>>(text: &str) -> String {
+        let id: T = text.parse().unwrap();
+        id.key_text().unwrap().into_owned()
+    }
+
+    /// Stored claims depend on it, so a new release of one of these crates must not change it.
+    #[test]
+    fn the_text_of_foreign_ids_is_frozen() {
+        let (ulid, object) = ("01ARZ3NDEKTSV4RRFFQ69G5FAV", "507f1f77bcf86cd799439011");
+        assert_eq!(key::<ulid::Ulid>(&ulid.to_lowercase()), ulid);
+        assert_eq!(key::<bson::oid::ObjectId>(&object.to_uppercase()), object);
+        let ksuid = "0ujtsYcgvSTl8PAuAdqWYSMnLOv";
+        assert_eq!(key::<svix_ksuid::Ksuid>(ksuid), ksuid);
+        assert_eq!(key::<svix_ksuid::KsuidMs>(ksuid), ksuid);
+        assert!(looks_unset(&ulid::Ulid::nil().key_text().unwrap()));
+    }
+}

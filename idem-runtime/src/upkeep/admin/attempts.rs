@@ -49,7 +49,7 @@ impl<DB: Backend> Store<DB> {
 pub(super) fn parse_version(text: &str) -> Result<Version> {
     Version::parse(text).ok_or_else(|| {
         let message =
-            format!("{text:?} is not a version; give an integer, or several as in 7,120,0");
+            format!("{text:?} is not a version; give an integer, hex after 0x, a time such as 2027-01-31T09:30:00Z, or several as in 7,120,0");
         Error::new(ErrorKind::InvalidKey, message)
     })
 }

@@ -11,6 +11,7 @@ use super::{Attempt, StoredReply, names};
 use crate::db::{Purpose, retry};
 use crate::identity::{Claim, Quoted, Strategy, Version, digest};
 use crate::tables::handlers::{self, Stored};
+use crate::tables::identities::History;
 use crate::tables::{claims, partitions, replies, retentions, versions};
 use crate::upkeep::replies::are_in_reach;
 use crate::{Backend, Error, ErrorKind, Layout, OutboundKey, Result, Store};
@@ -34,10 +35,21 @@ pub struct StoredHandler<'a, DB: Backend> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct EntityVersion {
-    /// The highest version that was applied, such as `7` or `7,120,0`.
+    /// The highest version that was applied, such as `7`, `7,120,0`, `0x55AE` or `2027-01-31T09:30:00Z`.
     pub version: String,
     /// Whether the message that was asked about is the one that set it.
     pub set_by_key: bool,
+}
+
+impl EntityVersion {
+    /// Whether `version` is this one, however it is spelt.
+    ///
+    /// # Errors
+    ///
+    /// If it is no version.
+    pub fn is(&self, version: &str) -> Result<bool> {
+        Ok(Some(parse_version(version)?) == Version::parse(&self.version))
+    }
 }
 
 impl<DB: Backend> Store<DB> {
@@ -159,8 +171,10 @@ impl<DB: Backend> StoredHandler<'_, DB> {
             usable(entity)?,
         );
         let held = versions::get(&self.store.db, entity).await?;
+        let history = History::load(&self.store.db).await?;
+        let paths = history.values(&self.stored.name, "version").pop();
         Ok(held.map(|(version, claim)| EntityVersion {
-            version: Version::stored_text(&version),
+            version: Version(version).spelt(paths.unwrap_or_default()),
             set_by_key: claim == message,
         }))
     }
