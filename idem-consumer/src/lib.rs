@@ -42,6 +42,8 @@
 
 #[cfg(feature = "amqp")]
 pub mod amqp;
+pub mod cloudevents;
+pub mod debezium;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 pub mod memory;
