@@ -63,8 +63,8 @@ pub fn all() -> Vec<Scenario> {
         producers: 8,
         per_transaction: 1,
         relays: true,
-        warm_up: Duration::from_millis(500),
-        time: Duration::from_secs(2),
+        warm_up: Duration::from_millis(400),
+        time: Duration::from_millis(1200),
         ..Job::default()
     };
     let batched = Job {
@@ -77,6 +77,7 @@ pub fn all() -> Vec<Scenario> {
         ..single.clone()
     };
     let light = Job {
+        time: Duration::from_secs(3),
         producers: 1,
         pace: Some(Duration::from_millis(7)),
         ..slow_sink.clone()

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use idem_runtime::testing::published;
-use idem_runtime::{Outgoing, Tx, idempotent};
+use idem_runtime::{Outgoing, Slot, Tx, idempotent};
 use idem_support::database::TestDb;
 use idem_support::database_tests;
 use idem_support::sql::TestBackend;
@@ -37,6 +37,11 @@ async fn announce_once<DB: TestBackend>(tx: &mut Tx<DB>, deposit: &Deposit) -> s
     announce(tx, deposit, true)
 }
 
+#[idempotent(key = "event_id", strategy = "dedup_table")]
+async fn announce_also<DB: TestBackend>(tx: &mut Tx<DB>, deposit: &Deposit) -> sqlx::Result<()> {
+    announce(tx, deposit, true)
+}
+
 async fn a_natural_handler_must_publish_the_same_on_each_delivery<DB: TestBackend>(
     db: &TestDb<DB>,
 ) {
@@ -53,6 +58,16 @@ async fn a_natural_handler_must_publish_the_same_on_each_delivery<DB: TestBacken
     assert_says(natural(true).await, &words);
     // Only one run commits, so its clock does no harm.
     check(db, kit(DEPOSITS), announce_once).await.unwrap();
+    // Of two copies, each gets to one of these first.
+    let turn = AtomicU64::new(0);
+    let both = async |slot: Slot<DB>, deposit: &Deposit| {
+        if turn.fetch_add(1, Relaxed).is_multiple_of(2) {
+            announce_once(&slot, deposit).await?;
+        }
+        announce_also(&slot, deposit).await?;
+        announce_once(&slot, deposit).await
+    };
+    check(db, kit(DEPOSITS), both).await.unwrap();
 }
 
 async fn a_test_can_assert_what_was_published<DB: TestBackend>(db: &TestDb<DB>) {

@@ -13,7 +13,7 @@ use crate::content::{self, Content};
 use crate::{bulk, text};
 
 /// How many of the chosen messages the question shows.
-const SAMPLE: usize = 10;
+const SAMPLE: u32 = 10;
 /// A message that has waited this long is no longer just passing through.
 const LATE: Duration = Duration::from_mins(5);
 
@@ -104,23 +104,27 @@ async fn change<DB: Backend>(
     drops: bool,
     console: &Console,
 ) -> Result<Report> {
-    let mut chosen = Vec::new();
+    let mut named = Vec::new();
     for &number in &args.numbers {
         match outbox.get(number).await? {
-            Some((held, _)) if !chosen.contains(&held) => chosen.push(held),
+            Some((held, _)) if !named.contains(&held) => named.push(held),
             Some(_) => {}
             None => return Ok(missing(number)),
         }
     }
-    if args.numbers.is_empty() {
-        check_destination(outbox, args.destination.as_deref()).await?;
-        chosen = outbox
-            .held(args.destination.as_deref(), 0, u32::MAX)
-            .await?;
-        // The others may well arrive, so they go only by their numbers.
-        chosen.retain(|held| held.retry_at.is_none());
+    let destination = args.destination.as_deref();
+    check_destination(outbox, destination).await?;
+    let mut total = named.len() as u64;
+    if named.is_empty() {
+        let all = outbox.destinations().await?.into_iter();
+        let chosen = all.filter(|it| destination.is_none_or(|name| name == it.name));
+        total = chosen.map(|it| it.set_aside).sum();
     }
-    let total = chosen.len() as u64;
+    let mut choice = Choice {
+        named: &named,
+        destination,
+        after: 0,
+    };
     let messages = text::count(total, "message");
     if args.pace.dry_run {
         let json = json!({ "dry_run": true, "matched": total });
@@ -129,8 +133,8 @@ async fn change<DB: Backend>(
     // A retry can neither lose a message nor change its id.
     if drops && total > 0 {
         let mut plan = vec![format!("This deletes {messages} for good:")];
-        plan.extend(table(&chosen[..chosen.len().min(SAMPLE)]));
-        if let more @ 1.. = total.saturating_sub(SAMPLE as u64) {
+        plan.extend(table(&choice.clone().next(outbox, SAMPLE).await?));
+        if let more @ 1.. = total.saturating_sub(SAMPLE.into()) {
             plan.push(format!("and {} more.", text::number(more)));
         }
         plan.push(
@@ -138,10 +142,9 @@ async fn change<DB: Backend>(
         );
         console.confirm(&plan)?;
     }
-    let mut left = &*chosen;
     let doing = if drops { "Dropping" } else { "Marking" };
     let changed = bulk::run(doing, total, args.pace, async |size| {
-        let page = left.split_off(..size as usize).unwrap_or_default();
+        let page = &choice.next(outbox, size).await?;
         Ok(Some(if drops {
             outbox.remove(page).await?
         } else {
@@ -159,6 +162,33 @@ async fn change<DB: Backend>(
         let line = format!("Marked {messages} for a running relay to send.");
         Report::new([line], json!({ "marked": changed }))
     })
+}
+
+/// The messages to change: those that were named, or else those that are set aside. One that only
+/// keeps failing may yet arrive, so it goes by its number alone.
+#[derive(Clone)]
+struct Choice<'a> {
+    named: &'a [Held],
+    destination: Option<&'a str>,
+    after: i64,
+}
+
+impl Choice<'_> {
+    async fn next<DB: Backend>(&mut self, outbox: &Outbox<'_, DB>, size: u32) -> Result<Vec<Held>> {
+        if !self.named.is_empty() {
+            let page;
+            (page, self.named) = self.named.split_at(self.named.len().min(size as usize));
+            return Ok(page.to_vec());
+        }
+        let mut page = Vec::new();
+        while let wanted @ 1.. = size - u32::try_from(page.len())? {
+            let found = outbox.held(self.destination, self.after, wanted).await?;
+            let Some(last) = found.last() else { break };
+            self.after = last.number;
+            page.extend(found.into_iter().filter(|held| held.retry_at.is_none()));
+        }
+        Ok(page)
+    }
 }
 
 fn missing(number: i64) -> Report {

@@ -10,10 +10,11 @@ use tokio::time::{Instant, sleep_until};
 use super::shared::Shared;
 use crate::backoff::FAR;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const PAUSE: Duration = Duration::from_millis(3);
+/// `store.publish` wakes the relay before its transaction has committed. Timers round this up.
+const PAUSE_FOR_COMMIT: Duration = Duration::from_micros(100);
 /// After a read that finds this many, more are on their way, and the next waits to take them together.
 const BUSY: usize = 4;
-const BUSY_PAUSE: Duration = Duration::from_millis(4);
 const COUNT_INTERVAL: Duration = Duration::from_secs(10);
 const MOST_COUNTED: u64 = 100_000;
 
@@ -70,11 +71,12 @@ pub(super) async fn keep<DB: Backend>(lease: &mut Lease<DB>, shared: &Shared) ->
     }
 }
 
-/// When to read next: ever more rarely while nothing is found.
+/// When to read next. The pause is a part of the time since the last sign of a message.
 struct Pace {
     next_read: Instant,
     not_before: Instant,
-    pause: Duration,
+    last_sign: Instant,
+    shortest_pause: Duration,
     longest_pause: Duration,
     has_more: bool,
     is_woken: bool,
@@ -82,11 +84,13 @@ struct Pace {
 
 impl Pace {
     fn new(longest_pause: Duration) -> Self {
+        let now = Instant::now();
         Self {
-            next_read: Instant::now(),
-            not_before: Instant::now(),
-            pause: SHORTEST_PAUSE,
-            longest_pause: longest_pause.clamp(SHORTEST_PAUSE, FAR),
+            next_read: now,
+            not_before: now,
+            last_sign: now,
+            shortest_pause: PAUSE,
+            longest_pause: longest_pause.clamp(PAUSE_FOR_COMMIT, FAR),
             has_more: false,
             is_woken: false,
         }
@@ -94,14 +98,18 @@ impl Pace {
 
     fn note_read(&mut self, page: &Page) {
         let (now, found) = (Instant::now(), page.messages.len());
-        self.pause = match found {
-            0 if self.is_woken => SHORTEST_PAUSE,
-            0 => self.pause * 2,
-            _ => BUSY_PAUSE,
+        if found > 0 {
+            (self.last_sign, self.shortest_pause) = (now, PAUSE);
+        } else if self.is_woken {
+            (self.last_sign, self.shortest_pause) = (now, PAUSE_FOR_COMMIT);
         }
-        .min(self.longest_pause);
+        let pause = ((now - self.last_sign) / 2).max(self.shortest_pause);
         (self.has_more, self.is_woken) = (page.has_more, false);
-        self.next_read = if page.has_more { now } else { now + self.pause };
+        self.next_read = if page.has_more {
+            now
+        } else {
+            now + pause.min(self.longest_pause)
+        };
         self.not_before = if found < BUSY { now } else { self.next_read };
     }
 

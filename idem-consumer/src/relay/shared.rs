@@ -73,6 +73,9 @@ impl Shared {
     pub fn report(&self) {
         let (window, now) = (self.window(), Instant::now());
         let state = match *self.state.borrow() {
+            State::Running if window.expiry.is_some_and(|it| it <= now) => {
+                State::Paused(Pause::Database)
+            }
             State::Running if window.is_stuck(now) => State::Paused(Pause::Broker),
             state => state,
         };

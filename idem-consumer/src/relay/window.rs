@@ -16,9 +16,10 @@ use crate::{Envelope, Header, Message, Position};
 
 const MOST_MESSAGES: usize = 4096;
 const MOST_BYTES: usize = 16 << 20;
-/// Outcomes are saved together, once there are this many or the first is this old.
+/// Outcomes are saved together, once there are this many or the first is this old. No read
+/// runs meanwhile.
 const WORTH_SAVING: usize = 999;
-const UNSAVED_FOR: Duration = Duration::from_millis(20);
+const UNSAVED_FOR: Duration = Duration::from_millis(250);
 /// This many distinct messages that fail, with no success between, are an outage.
 const OUTAGE: u32 = 3;
 /// After this many failures of its own, a message waits in the database and not here.
@@ -36,8 +37,8 @@ pub(super) struct Window {
     pub unread: Option<u64>,
     pub last_success: Option<SystemTime>,
     ready: VecDeque<Entry>,
-    /// By the time of their next try.
-    failing: BTreeMap<(Instant, i64), Entry>,
+    /// By the time of their next try, each with why its last one failed.
+    failing: BTreeMap<(Instant, i64), (Entry, String)>,
     lanes: HashMap<Bytes, VecDeque<Entry>>,
     in_flight: usize,
     /// Since when something has been in flight with no answer.
@@ -153,7 +154,7 @@ impl Window {
     fn next_entry(&mut self, now: Instant) -> Option<Entry> {
         let (first_try, retry) = self.next_tries(now);
         if retry.is_some_and(|due| due <= now) {
-            return self.failing.pop_first().map(|(_, entry)| entry);
+            return self.failing.pop_first().map(|(_, (entry, _))| entry);
         }
         first_try.filter(|&due| due <= now)?;
         self.ready.pop_front()
@@ -224,12 +225,11 @@ impl Window {
             self.streak.note(record, self.in_flight, now);
         }
         if self.is_in_the_way(&entry) {
-            let age = entry.record.published_at.elapsed().unwrap_or_default();
-            let wait = (age / 4).clamp(SHORTEST_HOLD, LONGEST_HOLD);
-            self.hold(entry, reason, Some(wait), now);
+            self.postpone(entry, reason, now);
         } else {
             let due = now + Backoff::OUTAGE.after(entry.record.failures);
-            self.failing.insert((due, entry.record.number), entry);
+            self.failing
+                .insert((due, entry.record.number), (entry, reason));
         }
     }
 
@@ -246,6 +246,28 @@ impl Window {
         let crowds = || self.room().is_none() && !self.streak.is_outage() && has_lane();
         let is_overtaken = self.latest_confirmed > record.flights_at_failure;
         record.was_held || record.failures >= TRIES && (is_overtaken || crowds())
+    }
+
+    /// Makes room if failing messages take much of it. With nothing else to send they would look like
+    /// an outage, and never get their tries.
+    fn shed(&mut self, now: Instant) {
+        let bytes = self.failing.values().map(|(entry, _)| entry.record.size);
+        if self.failing.len() < MOST_MESSAGES / 4 && bytes.sum::<usize>() < MOST_BYTES / 4 {
+            return;
+        }
+        let latest = self.latest_confirmed;
+        let overtaken = self
+            .failing
+            .extract_if(.., |_, (entry, _)| latest > entry.record.flights_at_failure);
+        for (_, (entry, reason)) in overtaken.collect::<Vec<_>>() {
+            self.postpone(entry, reason, now);
+        }
+    }
+
+    fn postpone(&mut self, entry: Entry, reason: String, now: Instant) {
+        let age = entry.record.published_at.elapsed().unwrap_or_default();
+        let wait = (age / 4).clamp(SHORTEST_HOLD, LONGEST_HOLD);
+        self.hold(entry, reason, Some(wait), now);
     }
 
     /// Its lane stays shut until the lease has been told, since a read may be under way.
@@ -266,6 +288,7 @@ impl Window {
 
     /// Tells the lease what became of the messages, and forgets them.
     pub fn hand_over<DB: Backend>(&mut self, lease: &mut Lease<DB>) {
+        self.shed(Instant::now());
         self.confirmed
             .drain(..)
             .for_each(|number| lease.confirm(number));
@@ -338,19 +361,25 @@ impl Entry {
             body: Some(published.body.into()),
             position: Position::new(format!("outbox row {number}")),
         };
+        Self::of(
+            Envelope { id, message },
+            number,
+            published.published_at,
+            was_held,
+        )
+    }
+
+    fn of(envelope: Envelope, number: i64, published_at: SystemTime, was_held: bool) -> Self {
         let record = Record {
             number,
-            size: message.size(),
-            published_at: published.published_at,
+            size: envelope.message.size(),
+            published_at,
             was_held,
             failures: 0,
             flight: 0,
             flights_at_failure: 0,
         };
-        Self {
-            envelope: Envelope { id, message },
-            record,
-        }
+        Self { envelope, record }
     }
 }
 
@@ -358,5 +387,102 @@ impl Batch {
     pub fn into_entries(self) -> impl Iterator<Item = Entry> {
         let pairs = self.envelopes.into_iter().zip(self.records);
         pairs.map(|(envelope, record)| Entry { envelope, record })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backoff::FAR;
+
+    fn window(keys: impl IntoIterator<Item = Option<u8>>, now: Instant) -> Window {
+        let mut window = Window {
+            expiry: Some(now + FAR),
+            ..Window::default()
+        };
+        for (number, key) in (0..).zip(keys) {
+            let mut message = Message::new("");
+            message.key = key.map(|key| vec![key].into());
+            let envelope = Envelope::new(uuid::Uuid::nil(), message);
+            window.add(Entry::of(envelope, number, SystemTime::now(), false));
+        }
+        window
+    }
+
+    #[test]
+    fn one_of_a_key_flies_at_a_time_and_all_arrive_or_are_held() {
+        for seed in 0..200 {
+            let (mut random, mut now) = (fastrand::Rng::with_seed(seed), Instant::now());
+            let keys: Vec<_> = (0..60)
+                .map(|_| Some(random.u8(..6)).filter(|&it| it > 0))
+                .collect();
+            let (mut window, mut flying) = (window(keys.clone(), now), Vec::<Entry>::new());
+            loop {
+                while let Some(batch) = window.next_batch(random.usize(1..4), now) {
+                    for entry in batch.into_entries() {
+                        let number = usize::try_from(entry.record.number).unwrap();
+                        let earlier = (0..).zip(&keys[..number]);
+                        let mut ahead =
+                            earlier.filter(|(_, key)| key.is_some() && **key == keys[number]);
+                        assert!(
+                            ahead.all(|(it, _)| window.confirmed.contains(&it)),
+                            "seed {seed}"
+                        );
+                        flying.push(entry);
+                    }
+                }
+                if flying.is_empty() {
+                    let Some(due) = window.next_retry(now) else {
+                        break;
+                    };
+                    now = due;
+                    continue;
+                }
+                let entry = flying.swap_remove(random.usize(..flying.len()));
+                match random.u8(..40) {
+                    0 => window.set_aside(entry, String::new(), now),
+                    1..16 => window.fail(entry, String::new(), now),
+                    _ => window.confirm(&entry, now),
+                }
+            }
+            let keys = window
+                .held
+                .iter()
+                .filter_map(|(entry, ..)| entry.envelope.message.key.as_ref());
+            let behind: usize = keys.map(|key| window.lanes[key].len()).sum();
+            assert_eq!(
+                window.confirmed.len() + window.held.len() + behind,
+                60,
+                "seed {seed}"
+            );
+        }
+    }
+
+    #[test]
+    fn failures_that_fill_it_are_shed_unless_nothing_succeeds() {
+        for (every, held) in [(2, MOST_MESSAGES / 2), (1, 0)] {
+            let now = Instant::now();
+            let mut window = window(vec![None; MOST_MESSAGES], now);
+            while let Some(batch) =
+                window.next_batch(if every == 1 { MOST_MESSAGES } else { 1 }, now)
+            {
+                for entry in batch.into_entries() {
+                    match entry.record.number % every {
+                        0 => window.fail(entry, String::new(), now),
+                        _ => window.confirm(&entry, now),
+                    }
+                }
+            }
+            window.shed(now);
+            assert_eq!(window.held.len(), held);
+        }
+    }
+
+    #[test]
+    fn nothing_is_sent_past_the_lease() {
+        let now = Instant::now();
+        let mut window = window([None], now);
+        assert!(window.next_batch(1, now + FAR).is_none());
+        assert!(window.next_batch(1, now).is_some());
     }
 }

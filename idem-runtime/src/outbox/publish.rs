@@ -36,7 +36,7 @@ impl<DB: Backend> Tx<DB> {
         let key = row.key.as_deref().unwrap_or_default();
         row.id = digest::outgoing(run.digest, &run.version, &row.name, key, &row.body);
         if let Some(observer) = &self.store.observer {
-            observer.published(&run, row.id, &row.name);
+            observer.published(run.handler.name, row.id, &row.name);
         }
         let queue: &mut Queue = self.deferred();
         if queue.size + row.size() > QUEUED_BYTES {

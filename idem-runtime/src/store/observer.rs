@@ -16,8 +16,8 @@ pub(crate) trait Observer: Send + Sync {
     fn took_key(&self, message: &Arc<Message>, key: &str, origin: fmt::Arguments<'_>);
     /// One of them returned a value that a repeat would not get back, for this reason.
     fn cannot_replay(&self, handler: &'static str, why: String);
-    /// The handler of `message` published. Equal ones come with the id of the first.
-    fn published(&self, message: &Arc<Message>, id: Uuid, destination: &str);
+    /// One of them published a message. Equal ones come with the id of the first.
+    fn published(&self, handler: &'static str, id: Uuid, destination: &str);
     /// Runs in the flush of that handler's transaction.
     fn flushing(self: Arc<Self>, handler: &'static str) -> BoxFuture<'static, Result<()>>;
 }

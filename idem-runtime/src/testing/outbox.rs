@@ -1,8 +1,9 @@
 //! What handlers have published.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::failure::Fault;
+use super::probe::Publication;
 use super::trial::{Delivery, Ending};
 use crate::tables::outbox::{Published, messages};
 use crate::{Backend, Store};
@@ -24,26 +25,32 @@ pub async fn published<DB: Backend>(store: &Store<DB>) -> Vec<Published> {
 /// No run that commits publishes what the first to commit did not. It may publish less, as a
 /// `natural` handler does when it finds its work done.
 pub(super) fn repeat_published(deliveries: &[Delivery]) -> Result<(), Fault> {
-    for (index, later) in deliveries.iter().enumerate() {
-        let is_copy = |it: &&Delivery| it.message == later.message && it.ending == Ending::Acked;
-        let Some(first) = deliveries[..index].iter().find(is_copy) else {
-            continue;
-        };
-        if later.ending != Ending::Acked {
+    let mut firsts = HashMap::<_, Vec<&Delivery>>::new();
+    for later in deliveries.iter().filter(|it| it.ending == Ending::Acked) {
+        // Of copies that ran at once, each may have been the first for another handler.
+        let first = firsts.entry(later.message).or_default();
+        if first.last().is_none_or(|it| it.round == later.round) {
+            first.push(later);
             continue;
         }
-        let count = |delivery: &Delivery, id| {
-            let published = delivery.published.iter();
-            published.filter(|it| it.id == id).count()
-        };
         let mut published = later.published.iter();
-        if let Some(new) = published.find(|it| count(later, it.id) > count(first, it.id)) {
+        let is_new = |it: &&Publication| {
+            first
+                .iter()
+                .all(|first| count(first, it) < count(later, it))
+        };
+        if let Some(new) = published.find(is_new) {
             return Err(Fault::PublishedDiffers {
                 message: later.message,
-                handler: new.by.handler.name,
+                handler: new.handler,
                 destination: new.destination.clone(),
             });
         }
     }
     Ok(())
+}
+
+fn count(delivery: &Delivery, message: &Publication) -> usize {
+    let published = delivery.published.iter();
+    published.filter(|it| it.id == message.id).count()
 }

@@ -34,8 +34,7 @@ pub(super) struct Sighting {
 
 /// One message that a handler published.
 pub(super) struct Publication {
-    /// What the handler was handling.
-    pub(super) by: Arc<Message>,
+    pub(super) handler: &'static str,
     pub(super) id: Uuid,
     pub(super) destination: String,
 }
@@ -101,9 +100,9 @@ impl Observer for Probe {
         let _ = self.bad_reply.set((handler, why));
     }
 
-    fn published(&self, by: &Arc<Message>, id: Uuid, destination: &str) {
+    fn published(&self, handler: &'static str, id: Uuid, destination: &str) {
         self.published.lock().push(Publication {
-            by: Arc::clone(by),
+            handler,
             id,
             destination: destination.to_owned(),
         });

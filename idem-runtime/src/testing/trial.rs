@@ -37,6 +37,8 @@ pub(super) struct Trial<S> {
 
 pub(super) struct Delivery {
     pub(super) message: usize,
+    /// The same for copies that ran at once.
+    pub(super) round: usize,
     pub(super) calls: Vec<Sighting>,
     pub(super) published: Vec<Publication>,
     pub(super) ending: Ending,
@@ -123,8 +125,7 @@ impl<DB: Backend, S> Broker<'_, '_, DB, S> {
                     copy.calls
                         .iter()
                         .map(|call| call.outbound.len())
-                        .sum::<usize>()
-                        + copy.published.len(),
+                        .sum::<usize>(),
                 )
             });
 
@@ -174,6 +175,7 @@ impl<DB: Backend, S> Broker<'_, '_, DB, S> {
         };
         Delivery {
             message,
+            round: self.deliveries.len(),
             calls: probe.take_calls(),
             published: probe.take_published(),
             ending,

@@ -3,10 +3,10 @@
 //! The checker knows nothing of idem: it reads the two services' own tables. Each test runs its own
 //! executable again for each role. `IDEM_FULL=1` selects the long form.
 
-use std::env;
 use std::time::{Duration, Instant};
+use std::{env, slice};
 
-use idem_consumer::{Consumer, Relay, Relayed};
+use idem_consumer::{Consumer, Envelope, Relay, Relayed, Sink, SinkError};
 use idem_runtime::{Outgoing, Store, Tx, idempotent};
 use idem_support::database::{Server, TestDb};
 use idem_support::wait::until;
@@ -120,6 +120,26 @@ async fn invoice(tx: &mut Tx<Postgres>, placed: &Relayed<Placed>) -> sqlx::Resul
     Ok(())
 }
 
+/// Draws out the time before and after the broker has a message, so that kills land in both.
+struct Slow<S>(S);
+
+impl<S: Sink> Sink for Slow<S> {
+    async fn send(&self, envelope: &Envelope) -> Result<(), SinkError> {
+        self.send_batch(slice::from_ref(envelope)).await.remove(0)
+    }
+
+    fn batch_size(&self) -> usize {
+        self.0.batch_size()
+    }
+
+    async fn send_batch(&self, envelopes: &[Envelope]) -> Vec<Result<(), SinkError>> {
+        sleep(Duration::from_millis(50)).await;
+        let results = self.0.send_batch(envelopes).await;
+        sleep(Duration::from_millis(50)).await;
+        results
+    }
+}
+
 async fn run<B: Remote>(test: &str) {
     let Some(setup) = child::setup::<Setup>() else {
         return supervise::<B>(test).await;
@@ -129,7 +149,7 @@ async fn run<B: Remote>(test: &str) {
         match setup.role {
             Role::Producer => produce(&store).await,
             Role::Relay => {
-                let sink = B::attach_sink(server, queue).await;
+                let sink = Slow(B::attach_sink(server, queue).await);
                 Relay::new(ORDERS, &store, sink).run().await.unwrap();
             }
             Role::Consumer => Consumer::new("billing", &store, B::attach(server, queue).await)

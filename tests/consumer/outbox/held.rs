@@ -15,9 +15,9 @@ use super::fixture::{ORDERS, Scripted, assert_in_order, held, labels, publish_la
 database_tests!(
     a_refused_message_is_set_aside_until_it_is_retried,
     a_dropped_message_lets_those_behind_it_go,
-    a_key_that_keeps_failing_leaves_room_for_the_others,
 );
-database_tests!(sqlite: many_messages_that_keep_failing_leave_room_for_the_others);
+database_tests!(servers: a_key_that_keeps_failing_leaves_room_for_the_others);
+database_tests!(mysql: many_messages_that_keep_failing_leave_room_for_the_others);
 
 const REASON: &str = "too 'large' \0 idem_outbox ? é";
 
