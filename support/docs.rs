@@ -16,6 +16,9 @@ mod keys_and_checks {}
 #[doc = include_str!("../docs/consumers.md")]
 mod consumers {}
 
+#[doc = include_str!("../docs/outbox.md")]
+mod outbox {}
+
 #[doc = include_str!("../docs/testing.md")]
 mod testing {}
 
