@@ -19,14 +19,15 @@ async fn main() -> Result<()> {
     let port = port.context("PORT must be a number from 0 to 65535")?;
     let scratch = tempfile::tempdir()?;
     let database = match env::var("DATABASE_URL") {
-        Ok(url) => {
+        // In memory, SQLite would fail each read that meets a write.
+        Ok(url) if !url.contains(":memory:") => {
             ensure!(
                 url.starts_with("sqlite:"),
                 "this example runs on SQLite; set DATABASE_URL to something like sqlite://orders.db"
             );
             url.parse()?
         }
-        Err(_) => SqliteConnectOptions::new().filename(scratch.path().join("orders.db")),
+        _ => SqliteConnectOptions::new().filename(scratch.path().join("orders.db")),
     };
     let database = database
         .create_if_missing(true)

@@ -117,3 +117,24 @@ async fn the_kit_proves_an_endpoints_handler() {
         .await
         .unwrap();
 }
+
+#[tokio::test]
+async fn a_closure_carries_a_task_local_to_the_handlers_task() {
+    tokio::task_local!(static TENANT: &'static str);
+
+    #[idempotent(key = "key", strategy = "dedup_table", replay = "1h")]
+    async fn whose(_tx: &mut Tx<Sqlite>, request: Keyed<String>) -> Result<StoredResponse> {
+        Ok(StoredResponse::json(StatusCode::CREATED, &TENANT.get()))
+    }
+
+    let db = TestDb::<Sqlite>::create().await;
+    let endpoint = async |store: State<Store<Sqlite>>, request: Idempotent<_>| {
+        let handler = |slot, request| TENANT.scope(TENANT.get(), whose(slot, request));
+        TENANT
+            .scope("acme", request.caller("ann").run(&store, handler))
+            .await
+    };
+    let router = Router::new().route("/orders", post(endpoint));
+    let server = Server::of(router.with_state(db.store().await)).await;
+    assert_eq!(ORDER.to(&server).await.assert_first().json(), "acme");
+}
