@@ -103,8 +103,13 @@ impl<DB: Backend> Drop for Recorder<DB> {
 impl Record {
     /// The row of a nested message that took a key without one.
     fn missing_row<DB: Backend>(&self) -> Option<Sql> {
-        (self.took_a_key && self.row != Row::Written)
-            .then(|| attempts::insert::<DB>(&self.message, self.run, self.started.elapsed()))
+        (self.took_a_key && self.row != Row::Written).then(|| {
+            Sql::new(attempts::insert::<DB>(
+                &self.message,
+                self.run,
+                self.started.elapsed(),
+            ))
+        })
     }
 
     /// What is needless once the run has ended.
@@ -134,8 +139,8 @@ async fn write<DB: Backend>(db: &Db<DB>, attempt: &Attempt, message: &Arc<Messag
         record.row = Row::Unknown;
         attempts::insert::<DB>(message, record.run, record.started.elapsed())
     };
-    let age =
-        attempts::read_age(&Box::pin(db.write(&[insert, attempts::age::<DB>(message)])).await?)?;
+    let script = Sql::new(format!("{insert}; {}", attempts::age::<DB>(message)));
+    let age = attempts::read_age(&Box::pin(db.write(&[script])).await?)?;
     let mut progress = attempt.progress.lock();
     let record = progress.record_of(message);
     (record.row, record.age) = (Row::Written, Some(age));
@@ -193,7 +198,7 @@ pub(super) async fn record_nested<DB: Backend>(
     if write_beside(&store.db, attempt, message).await? {
         return Ok(());
     }
-    let age = attempts::read_age(&connection.run(attempts::age::<DB>(message)).await?)?;
+    let age = attempts::read_age(&connection.script(&attempts::age::<DB>(message)).await?)?;
     attempt.progress.lock().record_of(message).age = Some(age);
     Ok(())
 }

@@ -20,6 +20,8 @@ pub(crate) struct GroupSize {
 
 struct Learned {
     size: usize,
+    /// Until then it doubles.
+    has_shrunk: bool,
     /// Set when groups got in each other's way.
     in_file_until: Instant,
     /// Set when a group that had the lane met other locks, which a larger one would soon do again.
@@ -33,6 +35,7 @@ impl Default for GroupSize {
         let now = Instant::now();
         let learned = Learned {
             size: FIRST,
+            has_shrunk: false,
             in_file_until: now,
             steady_until: now,
             alone_until: now,
@@ -69,7 +72,9 @@ impl GroupSize {
         if held_for > TARGET {
             learned.shrink(size, size * 3 / 4, held_for);
         } else if size >= learned.size && learned.steady_until <= Instant::now() {
-            learned.size = (size + size.div_ceil(8)).min(Self::LARGEST);
+            let doubles = !learned.has_shrunk && held_for < TARGET / 2;
+            let step = if doubles { size } else { size.div_ceil(8) };
+            learned.size = (size + step).min(Self::LARGEST);
         }
     }
 
@@ -95,7 +100,7 @@ impl GroupSize {
 
 impl Learned {
     fn shrink(&mut self, from: usize, to: usize, held_for: Duration) {
-        self.size = self.size.min(to).max(SMALLEST);
+        (self.size, self.has_shrunk) = (self.size.min(to).max(SMALLEST), true);
         if from <= SMALLEST {
             self.alone_until = after_making_up_for(held_for);
         }

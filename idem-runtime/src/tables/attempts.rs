@@ -13,37 +13,43 @@ use crate::db::{Connection, Db, Kind, Reply, Row, Sql};
 use crate::identity::{Guard, Identity, Version};
 use crate::{Backend, Result};
 
-const ALL_RUNS: &str = "claim = ? AND version = ?";
-
-fn on_all_runs(statement: String, message: &Identity) -> Sql {
-    Sql::new(statement)
-        .bind(message.digest)
-        .bind(message.version.sortable())
-}
-
-/// Inserts the row of a run that began `ago`, unless it is there.
-pub(crate) fn insert<DB: Backend>(message: &Identity, run: Uuid, ago: Duration) -> Sql {
-    let insert = format!(
+/// Inserts the row of a run that began `ago`, unless it is there. Like the statements below it has
+/// no parameters, so that several can share a round trip. The key's text is spelled in hex.
+pub(crate) fn insert<DB: Backend>(message: &Identity, run: Uuid, ago: Duration) -> String {
+    let label = bytes::<DB>(message.to_string().as_bytes());
+    let label = match DB::KIND {
+        Kind::MySql => format!("CONVERT({label} USING utf8mb4)"),
+        Kind::Postgres => format!("convert_from({label}, 'UTF8')"),
+        Kind::Sqlite => format!("CAST({label} AS TEXT)"),
+    };
+    format!(
         "INSERT INTO idem_attempts (claim, version, run, handler, label, started_at, settled) \
-         VALUES (?, ?, ?, ?, ?, {} - ?, 0) {}",
+         VALUES ({}, {}, {}, {}, {label}, {} - {}, 0) {}",
+        id::<DB>(message.digest),
+        bytes::<DB>(&message.version.sortable()),
+        id::<DB>(run),
+        message.handler.id(),
         DB::NOW_MS,
+        ago.as_millis(),
         Sql::skip_existing::<DB>("run")
-    );
-    let insert = on_all_runs(insert, message)
-        .bind(run)
-        .bind(message.handler.id());
-    insert
-        .bind(message.to_string())
-        .bind(i64::try_from(ago.as_millis()).unwrap_or(0))
+    )
 }
 
 /// Selects what [`read_age`] reads: the age of the message's oldest run.
-pub(crate) fn age<DB: Backend>(message: &Identity) -> Sql {
-    let select = format!(
-        "SELECT {} - min(started_at) FROM idem_attempts WHERE {ALL_RUNS}",
+pub(crate) fn age<DB: Backend>(message: &Identity) -> String {
+    let all_runs = all_runs::<DB>(message);
+    format!(
+        "SELECT {} - min(started_at) FROM idem_attempts WHERE {all_runs}",
         DB::NOW_MS
-    );
-    on_all_runs(select, message)
+    )
+}
+
+fn all_runs<DB: Backend>(message: &Identity) -> String {
+    let version = bytes::<DB>(&message.version.sortable());
+    format!(
+        "claim = {} AND version = {version}",
+        id::<DB>(message.digest)
+    )
 }
 
 pub(crate) fn read_age<DB: Backend>(reply: &Reply<DB>) -> Result<Duration> {
@@ -77,7 +83,7 @@ pub(crate) fn resolve<DB: Backend>(message: &Identity, sure: bool) -> String {
         id::<DB>(message.digest),
         bytes::<DB>(&message.version.sortable()),
     );
-    let all_runs = format!("claim = {claim} AND version = {version}");
+    let all_runs = all_runs::<DB>(message);
     let applied = match &message.guard {
         // With no claim, only these rows keep a late redelivery from calling again.
         Guard::None => return format!("UPDATE idem_attempts SET settled = 1 WHERE {all_runs}"),
@@ -182,9 +188,8 @@ pub(crate) async fn release<DB: Backend>(
     attempt: &Attempt,
     version: &Version,
 ) -> Result<bool> {
-    let delete = Sql::new(format!(
-        "DELETE FROM idem_attempts WHERE {ALL_RUNS} AND started_at <= ?"
-    ));
+    let delete =
+        Sql::new("DELETE FROM idem_attempts WHERE claim = ? AND version = ? AND started_at <= ?");
     let delete = delete.bind(attempt.message_id).bind(version.sortable());
     Ok(db
         .write(&[delete.bind(attempt.last_tried_ms)])
