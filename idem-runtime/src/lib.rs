@@ -105,7 +105,7 @@ pub use idem_macros::idempotent;
 pub use idem_macros::stage;
 pub use sqlx;
 
-pub use crate::db::Backend;
+pub use crate::db::{Backend, Isolation};
 use crate::error::Result;
 pub use crate::error::{Error, ErrorKind};
 pub use crate::flow::{Ambient, Outcome, RunOn, Slot, Tx};

@@ -18,6 +18,7 @@ mod nesting;
 mod outbound;
 mod pool;
 mod schema;
+mod set_up;
 mod silence;
 mod transactions;
 mod versions;

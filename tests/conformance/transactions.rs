@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 use futures_util::FutureExt;
-use idem_runtime::{ErrorKind, Tx};
+use idem_runtime::{ErrorKind, Outgoing, Tx};
 use idem_support::database::TestDb;
 use idem_support::database_tests;
 use idem_support::sql::{Dialect, TestBackend, record, record_sql, run};
@@ -21,6 +21,7 @@ database_tests!(
     unpooled_nothing_is_written_after_a_rollback_on_the_connection,
     savepoints_made_by_hand_work_beside_the_connection,
     a_cancelled_savepoint_undoes_no_earlier_write,
+    a_message_does_not_outlive_a_savepoint_made_by_hand,
     a_nested_commit_does_not_commit,
     a_nested_rollback_undoes_only_its_own_writes,
 );
@@ -404,6 +405,33 @@ async fn savepoints_made_by_hand_work_beside_the_connection<DB: TestBackend>(db:
         assert_eq!(call.await.expect(&id), APPLIED);
         assert_eq!(applications(db, &id).await, 80);
     }
+}
+
+async fn a_message_does_not_outlive_a_savepoint_made_by_hand<DB: TestBackend>(db: &TestDb<DB>) {
+    let store = db.store().await;
+    let publish_between = async |before: &str, after: &str| {
+        let call = Handler::Dedup.run(&store, after, async |tx| {
+            run(&mut *tx, before).await?;
+            tx.publish(Outgoing::new("orders", "paid"))?;
+            run(&mut *tx, after).await?;
+            Ok(())
+        });
+        call.await
+    };
+    for after in ["ROLLBACK TO a", "SAVEPOINT b; ROLLBACK TO SAVEPOINT A"] {
+        assert_fails(
+            publish_between("SAVEPOINT a", after).await,
+            ErrorKind::Misuse,
+        );
+    }
+    assert_eq!(db.int("SELECT count(*) FROM idem_outbox").await, 0);
+    for after in ["RELEASE SAVEPOINT a", "SAVEPOINT b; ROLLBACK TO b"] {
+        assert_eq!(
+            publish_between("SAVEPOINT a", after).await.unwrap(),
+            APPLIED
+        );
+    }
+    assert_eq!(db.int("SELECT count(*) FROM idem_outbox").await, 2);
 }
 
 async fn a_bodys_own_timeout_ends_the_call(db: &TestDb<Postgres>) {

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::group;
 use super::member::Member;
 use super::others::{Others, STALL};
-use crate::store::GroupSize;
+use crate::store::{GroupSize, Message};
 use crate::{Backend, Slot, Store};
 
 /// A call that fails after this long may have been ended by its closure's timeout.
@@ -106,7 +106,7 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
 
     /// Starts items as needed, and returns how many from the front of the line go together.
     async fn gather(&mut self) -> usize {
-        let (mut size, mut room, mut scope) = (0, GroupSize::LARGEST, None);
+        let (mut size, mut room, mut leader) = (0, GroupSize::LARGEST, None);
         while size < room {
             if size == self.line.len() {
                 if self.started == self.items.len() || !self.others.is_empty() {
@@ -126,10 +126,10 @@ impl<DB: Backend, T: Clone, F: Fn(Slot<DB>, T) -> Fut, Fut: Future> Batch<'_, DB
             if size == 0 || !member.has_handler_of(&self.line[size - 1]) {
                 room = room.min(member.group_size());
             }
-            let own_scope = member.message().map(|message| &message.scope);
-            if size >= room
-                || own_scope.is_some_and(|own| scope.get_or_insert_with(|| Arc::clone(own)) != own)
-            {
+            let mut is_of_tenant = |own: &Arc<Message>| {
+                own.has_tenant_of(leader.get_or_insert_with(|| Arc::clone(own)))
+            };
+            if size >= room || member.message().is_some_and(|own| !is_of_tenant(own)) {
                 break;
             }
             size += 1;

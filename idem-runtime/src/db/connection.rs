@@ -20,7 +20,7 @@ use sqlx_core::transaction::{
 
 use super::dialect::{Durability, Terms};
 use super::sql::execute;
-use super::{Activity, Backend, Purpose, Reply, SchemaName, Sql};
+use super::{Activity, Backend, Isolation, Purpose, Reply, SchemaName, Sql};
 use crate::{Error, ErrorKind, Result};
 
 /// What all of a store's connections share.
@@ -56,6 +56,7 @@ impl<DB: Backend> Connection<DB> {
             activity: Arc::default(),
             terms: Terms {
                 purpose: Purpose::Upkeep,
+                isolation: None,
                 token: 0,
                 is_last: true,
                 is_unfenced: false,
@@ -72,10 +73,16 @@ impl<DB: Backend> Connection<DB> {
         self.activity = Arc::new(Activity::new());
         self.terms = Terms {
             purpose,
+            isolation: None,
             token: self.activity.token,
             is_last,
             is_unfenced: false,
         };
+    }
+
+    /// Has the transaction begin at this level, if one is given.
+    pub(crate) fn isolate(&mut self, isolation: Option<Isolation>) {
+        self.terms.isolation = isolation;
     }
 
     /// Has the transaction begin without its fence, if that can be raised later.

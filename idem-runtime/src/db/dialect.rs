@@ -6,6 +6,7 @@ use std::time::Duration;
 use sqlx::Encode;
 
 use super::driver::Driver;
+use super::isolation::Isolation;
 use crate::Result;
 
 /// A database that idem runs on: `sqlx::Sqlite`, `sqlx::Postgres` or `sqlx::MySql`, each behind
@@ -49,6 +50,8 @@ impl Purpose {
 #[derive(Clone, Copy)]
 pub struct Terms {
     pub(super) purpose: Purpose,
+    /// For one that runs bodies. `None` is the session's own.
+    pub(super) isolation: Option<Isolation>,
     pub(super) token: u32,
     /// Whether the connection goes back to the pool after it.
     pub(super) is_last: bool,

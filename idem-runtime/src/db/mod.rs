@@ -8,6 +8,7 @@ mod database;
 mod dialect;
 mod driver;
 mod hooks;
+mod isolation;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -28,6 +29,7 @@ pub use self::dialect::Backend;
 pub(crate) use self::dialect::{GROUP_LOCK_WAIT, Kind, Purpose, milliseconds};
 pub(crate) use self::driver::{QueryParts, Row};
 pub(crate) use self::hooks::sends_statements_on_acquire;
+pub use self::isolation::Isolation;
 pub(crate) use self::retry::retry;
 pub(crate) use self::schema_name::SchemaName;
 pub(crate) use self::sql::{Reply, Sql, list};

@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use super::dialect::{Dialect, Durability, Terms};
 use super::sql::execute;
-use super::{Kind, Purpose, Sql, sessions};
+use super::{Isolation, Kind, Purpose, Sql, sessions};
 use crate::Result;
 
 /// Whatever `completion_type` says.
@@ -113,16 +113,20 @@ impl Dialect for MySql {
 
     fn begin_sql(session: &mut Session, terms: Terms) -> String {
         let (server, tag) = (session.server, sessions::tag(Self::KIND, terms.token));
-        let level = match terms.purpose {
+        let is_repeatable_read = terms.isolation.map_or(server.is_repeatable_read, |it| {
+            it == Isolation::RepeatableRead
+        });
+        let isolation = match terms.purpose {
             // Higher levels lock the gaps between rows, and the lowest reads what may roll back.
-            Purpose::Write | Purpose::Upkeep => "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;",
+            Purpose::Write | Purpose::Upkeep => Some(Isolation::ReadCommitted),
             // One body's read would fix the snapshot of all that follow, even of those that take a
             // lock and then read. At the next level up every read is fresh, and none is less isolated.
-            Purpose::Group if server.is_repeatable_read => {
-                "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;"
-            }
-            Purpose::Call | Purpose::Group => "",
+            Purpose::Group if is_repeatable_read => Some(Isolation::Serializable),
+            Purpose::Call | Purpose::Group => terms.isolation,
         };
+        let level = isolation.map_or_else(String::new, |it| {
+            format!("SET TRANSACTION {};", it.clause())
+        });
         let uses_xa = terms.purpose.runs_bodies() && Self::refuses_commits(session);
         session.xa_id = uses_xa.then(|| format!("'idem-{}'", Uuid::new_v4().simple()));
         match &session.xa_id {

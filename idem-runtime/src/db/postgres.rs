@@ -16,7 +16,7 @@ use sqlx_core::transaction::TransactionManager;
 
 use super::dialect::{Dialect, Durability, Terms};
 use super::sql::execute;
-use super::{GROUP_LOCK_WAIT, Kind, Purpose, Sql, milliseconds, sessions};
+use super::{GROUP_LOCK_WAIT, Isolation, Kind, Purpose, Sql, milliseconds, sessions};
 use crate::Result;
 
 /// A commit's wait for a standby can be cancelled, after which it reports success all the same. One
@@ -90,12 +90,13 @@ impl Dialect for Postgres {
                 tag()
             );
         }
-        // The chained transaction is as writable as the first one was.
+        // The chained transaction is as writable, and as isolated, as the first one was.
         let protect = session.restore.map_or(
             "",
             |_| "SET default_transaction_read_only = on; END AND CHAIN;",
         );
-        let mut begin = format!("BEGIN; {protect}");
+        let level = terms.isolation.map_or("", Isolation::clause);
+        let mut begin = format!("BEGIN {level}; {protect}");
         // Otherwise the guard comes in the same round trip, and takes the tag.
         if !terms.is_unfenced {
             begin += "DECLARE idem CURSOR WITH HOLD FOR SELECT idem_fence();";

@@ -9,7 +9,7 @@ use sqlx::{Acquire, Describe, Either, Execute, Executor, SqlStr, Transaction};
 
 use super::Tx;
 use super::statement::{PLAIN, all_begin_with, any_begins_with, commits, ending_keyword, is_plain};
-use crate::db::{Kind, QueryParts};
+use crate::db::QueryParts;
 use crate::{Backend, Error, ErrorKind, Result};
 
 impl<DB: Backend> Tx<DB> {
@@ -36,8 +36,9 @@ impl<DB: Backend> Tx<DB> {
             self.check_routines(sql.as_str())?;
             self.raise_fence();
             let savepoints = ["RELEASE", "ROLLBACK", "SAVEPOINT"];
-            if DB::KIND == Kind::Postgres && any_begins_with(sql.as_str(), DB::KIND, &savepoints) {
+            if any_begins_with(sql.as_str(), DB::KIND, &savepoints) {
                 self.twins.note_own_savepoint();
+                self.check_own_savepoints(sql.as_str())?;
             }
         }
         self.has_sent = true;
@@ -47,6 +48,22 @@ impl<DB: Backend> Tx<DB> {
             arguments,
             persistent,
         })
+    }
+
+    fn check_own_savepoints(&mut self, sql: &str) -> Result<()> {
+        let now = self.work.mark();
+        if self.own_savepoints.follow(sql, DB::KIND, self.start, now) {
+            return Ok(());
+        }
+        let message = format!(
+            "`{}` rolled back to a savepoint from before a message was published or a reply was stored, which would \
+             be kept all the same. Publish once the savepoint is released, or do that work in a nested handler",
+            self.ambient.handler()
+        );
+        Err(self
+            .spoiled
+            .insert(Error::new(ErrorKind::Misuse, message))
+            .clone())
     }
 
     /// Where the fence cannot refuse a commit, refuses what could hide one.

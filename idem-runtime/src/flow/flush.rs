@@ -46,6 +46,12 @@ pub(super) struct Mark {
     queued: usize,
 }
 
+impl Mark {
+    pub(super) fn has_deferred_since(self, earlier: Self) -> bool {
+        self.uses > earlier.uses
+    }
+}
+
 impl<DB: Backend> Work<DB> {
     pub(super) fn new(transaction: Transaction<DB>) -> Self {
         Self {

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::recall::recall;
 use super::verdict::Known;
-use super::{Verdict, Work};
+use super::{Verdict, Work, set_up};
 use crate::db::{Connection, Purpose, retry};
 use crate::identity::{Advance, Claim, Digest, Guard};
 use crate::store::Message;
@@ -40,7 +40,9 @@ pub(crate) async fn begin<DB: Backend>(
                 Some(first) => first,
                 None => store.transaction(purpose, wait).await?,
             };
-            if !messages.iter().any(|message| message.state.needs_fence()) {
+            transaction.isolate(store.isolation);
+            let needs_fence = messages.iter().any(|message| message.state.needs_fence());
+            if !needs_fence && !set_up::needs_fence::<DB>(&store.set_up) {
                 transaction.put_off_fence();
             }
             match timeout(
@@ -49,7 +51,12 @@ pub(crate) async fn begin<DB: Backend>(
             )
             .await
             {
-                Ok(Ok(verdicts)) => Ok((Work::new(transaction), verdicts)),
+                Ok(Ok(verdicts)) => {
+                    if verdicts.iter().any(Verdict::runs) {
+                        set_up::run(&store.set_up, &mut transaction).await?;
+                    }
+                    Ok((Work::new(transaction), verdicts))
+                }
                 Ok(Err(error)) => Err(error),
                 Err(_) if DB::ONE_WRITER => {
                     Err(Error::new(ErrorKind::Busy, "the database is locked"))

@@ -1,6 +1,6 @@
 //! Where a handler's call meets the batch that runs it.
 
-use std::fmt;
+use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::thread::{self, ThreadId};
@@ -43,6 +43,17 @@ impl<DB: Backend> Slot<DB> {
     #[must_use]
     pub fn scoped(mut self, name: impl AsRef<str>) -> Self {
         self.store = Arc::new(self.store.scoped(name));
+        self
+    }
+
+    /// Adds to the store's [set-up](Store::with_set_up) for this message alone.
+    #[must_use]
+    pub fn with_set_up(
+        mut self,
+        statement: &'static str,
+        values: &[&(dyn Display + Sync)],
+    ) -> Self {
+        self.store = Arc::new(self.store.with_set_up(statement, values));
         self
     }
 

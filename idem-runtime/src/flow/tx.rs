@@ -7,6 +7,7 @@ use std::sync::Arc;
 use sqlx::{Connection, Transaction};
 
 use super::flush::Mark;
+use super::own_savepoints::OwnSavepoints;
 use super::twins::Twins;
 use super::{Ambient, Buffer, Group, Work};
 use crate::store::Objects;
@@ -37,6 +38,7 @@ pub struct Tx<DB: Backend> {
     /// Read for a lone call, where the fence cannot refuse a commit.
     pub(super) objects: Option<Arc<Objects>>,
     pub(super) twins: Twins,
+    pub(super) own_savepoints: OwnSavepoints,
 }
 
 impl<DB: Backend> Tx<DB> {
@@ -62,6 +64,7 @@ impl<DB: Backend> Tx<DB> {
             in_doubt: false,
             objects: None,
             twins: Twins::default(),
+            own_savepoints: OwnSavepoints::default(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! The handle that applications hold.
 
 use std::collections::HashMap;
-use std::fmt;
+use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use sqlx::Pool;
 use super::copies::Copies;
 use super::learned::Learned;
 use super::state::HandlerState;
-use super::{Message, Observer};
-use crate::db::{Db, Purpose, Transaction};
+use super::{Message, Observer, SetUp};
+use crate::db::{Db, Isolation, Purpose, Transaction};
 use crate::identity::{Call, Scope};
 use crate::{Backend, Error, ErrorKind, Result};
 
@@ -24,6 +24,8 @@ pub struct Store<DB: Backend> {
     pub(crate) copies: Arc<Copies>,
     pub(crate) learned: Arc<Learned>,
     pub(crate) scope: Arc<Scope>,
+    pub(crate) set_up: SetUp,
+    pub(crate) isolation: Option<Isolation>,
     pub(crate) guard_wait: Duration,
     pub(crate) reuses_connections: bool,
     pub(crate) observer: Option<Arc<dyn Observer>>,
@@ -37,6 +39,8 @@ impl<DB: Backend> Store<DB> {
             copies: Arc::default(),
             learned: Arc::default(),
             scope: Arc::default(),
+            set_up: SetUp::default(),
+            isolation: None,
             guard_wait: Duration::from_secs(5),
             reuses_connections: false,
             observer: None,
@@ -50,6 +54,38 @@ impl<DB: Backend> Store<DB> {
         Self {
             scope: Arc::new(self.scope.within(name.as_ref())),
             ..self.clone()
+        }
+    }
+
+    /// A store that runs `statement` in each transaction, after the guard and before the first
+    /// body. `values` are bound to its parameters as text. Each use adds a statement.
+    ///
+    /// ```
+    /// # fn example(store: idem_runtime::Store<impl idem_runtime::Backend>, tenant: u64) {
+    /// let store = store
+    ///     .with_set_up("SET LOCAL ROLE tenant", &[])
+    ///     .with_set_up("SELECT set_config('app.tenant', $1, true)", &[&tenant]);
+    /// # }
+    /// ```
+    ///
+    /// Unlike a [scope](Self::scoped), it changes no claim. In a batch, only calls with the same
+    /// statements and values share a transaction.
+    #[must_use]
+    pub fn with_set_up(&self, statement: &'static str, values: &[&(dyn Display + Sync)]) -> Self {
+        Self {
+            set_up: self.set_up.then(statement, values),
+            ..self.clone()
+        }
+    }
+
+    /// Sets the isolation level of handlers' transactions. The default is the connection's own.
+    ///
+    /// A call that the database cannot serialize fails as [`Busy`](ErrorKind::Busy), to be delivered again.
+    #[must_use]
+    pub fn with_isolation(self, isolation: Isolation) -> Self {
+        Self {
+            isolation: Some(isolation),
+            ..self
         }
     }
 
@@ -101,7 +137,11 @@ impl<DB: Backend> Store<DB> {
                 format!("handler `{name}` was loaded after the store was opened; open it later");
             return Err(Error::new(ErrorKind::Registration, message));
         };
-        Ok(Arc::new(Message { identity, state }))
+        Ok(Arc::new(Message {
+            identity,
+            state,
+            set_up: self.set_up.clone(),
+        }))
     }
 
     pub(crate) async fn transaction(
@@ -122,6 +162,7 @@ impl<DB: Backend> Clone for Store<DB> {
             copies: Arc::clone(&self.copies),
             learned: Arc::clone(&self.learned),
             scope: Arc::clone(&self.scope),
+            set_up: self.set_up.clone(),
             observer: self.observer.clone(),
             ..*self
         }

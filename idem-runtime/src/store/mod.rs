@@ -8,6 +8,7 @@ mod observer;
 mod open;
 mod registry;
 mod schema;
+mod set_up;
 mod state;
 
 pub(crate) use self::copies::Place;
@@ -16,4 +17,5 @@ pub use self::handle::Store;
 pub(crate) use self::learned::Objects;
 pub(crate) use self::observer::Observer;
 pub use self::open::StoreOptions;
+pub(crate) use self::set_up::SetUp;
 pub(crate) use self::state::Message;

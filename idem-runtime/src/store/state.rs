@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
-use super::GroupSize;
+use super::{GroupSize, SetUp};
 use crate::identity::Identity;
 
 pub(crate) struct HandlerState {
@@ -77,6 +77,14 @@ impl HandlerState {
 pub(crate) struct Message {
     pub(super) identity: Identity,
     pub(crate) state: Arc<HandlerState>,
+    pub(super) set_up: SetUp,
+}
+
+impl Message {
+    /// Whether one transaction can serve both.
+    pub(crate) fn has_tenant_of(&self, other: &Self) -> bool {
+        self.scope == other.scope && self.set_up == other.set_up
+    }
 }
 
 impl Deref for Message {
