@@ -8,6 +8,7 @@ use syn::{Error, Ident, LitBool, LitStr, Result, Signature};
 use crate::field::{Field, fields};
 use crate::options::{self, Options, Setting};
 use crate::path::Role;
+use crate::reading::Reading;
 use crate::signature::Shape;
 use crate::syntax::find_ident;
 
@@ -95,8 +96,10 @@ impl Handler {
                 .map_or(Ok(Some(default)), Setting::seconds)
         };
         let retention_secs = seconds("retention", 35 * DAY_SECS)?;
+        let fields = fields(&lists, sig, shape)?;
+        refuse_unseen_ties(&fields)?;
         Ok(Self {
-            fields: fields(&lists, sig, shape)?,
+            fields,
             name: name(options, sig)?,
             strategy,
             stream: options
@@ -156,6 +159,28 @@ fn refuse_unused_options(options: &Options, strategy: Strategy) -> Result<()> {
             );
             return Err(Error::new(setting.option.span(), message));
         }
+    }
+    Ok(())
+}
+
+/// Times tie whatever the producer intends, so `assume_stable` is no way out.
+fn refuse_unseen_ties(fields: &[Field]) -> Result<()> {
+    let (keys, others): (Vec<_>, Vec<_>) = fields.iter().partition(|it| it.role == Role::Key);
+    let is_repeated = |key: &&Field| {
+        let mut others = others.iter();
+        others.any(|other| other.root == key.root && other.label() == key.label())
+    };
+    let by_time = fields
+        .iter()
+        .any(|it| it.reading.is_some_and(Reading::is_time));
+    let verifies = fields.iter().any(|it| it.role == Role::Verify);
+    if by_time && !verifies && keys.iter().all(is_repeated) {
+        return Err(Error::new(
+            keys[0].span,
+            "this `key` only repeats `entity` and `version`, so of two changes at one time the second would pass \
+             for a copy and be lost\n\
+             help: name the message's parameter in `verify`, as in `verify = \"event\"`, or key on the message's own id",
+        ));
     }
     Ok(())
 }

@@ -60,6 +60,10 @@ async fn lookup_gives_the_keys_that_were_sent<DB: TestBackend>(db: &TestDb<DB>) 
         .applied()
         .unwrap();
     for (arguments, sent) in [
+        (
+            "orders.upsert a --entity shop --version 0x07 --step notify",
+            notify.clone(),
+        ),
         ("cloud shop a --step charge", charge),
         ("cloud shop a --step refund a 3", refund),
         (
@@ -88,6 +92,11 @@ async fn lookup_shows_an_entitys_version<DB: TestBackend>(db: &TestDb<DB>) {
         .exits(NOT_FOUND)
         .says("another message");
     lookup("a --entity shop --version 1").await.exits(NOT_FOUND);
+    lookup("a --entity shop --version=-0300").await.exits(0);
+    lookup("a --entity shop --version 12C")
+        .await
+        .exits(FAILED)
+        .says("hex after 0x");
     lookup("a").await.exits(NOT_FOUND).says("--entity");
 }
 

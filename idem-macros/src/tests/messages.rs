@@ -31,6 +31,17 @@ fn a_time_is_a_version_once_it_is_read_as_one() {
 }
 
 #[test]
+fn a_tie_of_times_must_be_told_from_a_copy() {
+    for key in ["id", "id, changed", "changed"] {
+        let options = format!(
+            r#"key = {key:?}, strategy = "versioned", entity = "id", version = "changed as time", assume_stable = "-""#
+        );
+        assert_refused(&options, &handler(""), "two changes at one time");
+        assert_passes(&format!(r#"{options}, verify = "event""#), &handler(""));
+    }
+}
+
+#[test]
 fn start_up_compares_only_what_changes_the_numbers() {
     let options = version("*.a as digits, b.*.c as hex, d as time, e as unix_time");
     let expansion = expand(&options, &handler("")).to_string();
