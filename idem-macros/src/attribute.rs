@@ -30,12 +30,20 @@ pub fn idempotent(options: TokenStream, item: &TokenStream) -> TokenStream {
     let checked = Options::parse(options)
         .and_then(|options| Handler::new(&options, &function.sig, &shape))
         .and_then(|handler| checks::run(handler, &function.sig, &shape, body));
-    let (call, replay_secs) = match checked {
+    let (call, replay_secs, questioned) = match checked {
         Ok(checked) => (
             expand::call(&checked, &function.sig, &shape),
             checked.handler.replay_secs,
+            checked.questioned,
         ),
-        Err(error) => (fallback::call(&error, &shape), None),
+        Err(error) => (fallback::call(&error, &shape), None, None),
     };
-    expand::handler(&function, &shape, body, &call, replay_secs)
+    expand::handler(
+        &function,
+        &shape,
+        body,
+        &call,
+        replay_secs,
+        questioned.as_ref(),
+    )
 }

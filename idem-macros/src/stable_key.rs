@@ -3,8 +3,9 @@
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, Result, parse_quote};
+use syn::{Data, DeriveInput, Error, Generics, Ident, Result, Type, WherePredicate, parse_quote};
 
+use crate::checks::is_suspect;
 use crate::syntax::generated_at;
 
 pub fn derive(item: TokenStream) -> Result<TokenStream> {
@@ -31,6 +32,18 @@ pub fn derive(item: TokenStream) -> Result<TokenStream> {
         return Err(Error::new(ident.span(), message));
     };
     let ty = &field.ty;
+    let names = [Some(&ident), field.ident.as_ref()];
+    let is_suspect = names
+        .into_iter()
+        .flatten()
+        .any(|name| is_suspect(&name.to_string()));
+    let suspect = marker(
+        &ident,
+        &generics,
+        Some(ty).filter(|_| !is_suspect),
+        &quote!(Suspect),
+    );
+    let typed = marker(&ident, &generics, Some(ty), &quote!(TypedKey));
     if generics.type_params().next().is_some() {
         generics
             .make_where_clause()
@@ -48,5 +61,25 @@ pub fn derive(item: TokenStream) -> Result<TokenStream> {
                 #key_text(&self.#member)
             }
         }
+        #suspect {}
+        #typed {
+            const TYPE: ::idem_runtime::__private::KeyType = <#ty as ::idem_runtime::__private::TypedKey>::TYPE;
+        }
     })
+}
+
+/// The head of an `impl` of the runtime's trait `name`, which holds if `inner` has that trait too.
+fn marker(
+    newtype: &Ident,
+    generics: &Generics,
+    inner: Option<&Type>,
+    name: &TokenStream,
+) -> TokenStream {
+    let name = quote!(::idem_runtime::__private::#name);
+    let mut generics = generics.clone();
+    // The lifetime keeps rustc from rejecting a bound that does not hold.
+    let bound = inner.map(|inner| -> WherePredicate { parse_quote!(for<'__idem> #inner: #name) });
+    generics.make_where_clause().predicates.extend(bound);
+    let (parameters, arguments, bounds) = generics.split_for_impl();
+    quote!(#[automatically_derived] impl #parameters #name for #newtype #arguments #bounds)
 }

@@ -16,21 +16,25 @@ impl Words {
 
     /// Whether any of the space-separated `phrases`, each in snake case, occurs.
     pub fn has(&self, phrases: &str) -> bool {
-        phrases.split(' ').any(|phrase| {
-            self.0.match_indices(phrase).any(|(at, _)| {
-                self.0[..at].ends_with('_') && self.0[at + phrase.len()..].starts_with('_')
+        // The first test is only for speed: macros are built without optimisation.
+        self.iter().any(|word| phrases.contains(word))
+            && phrases.split(' ').any(|phrase| {
+                self.0.match_indices(phrase).any(|(at, _)| {
+                    self.0[..at].ends_with('_') && self.0[at + phrase.len()..].starts_with('_')
+                })
             })
-        })
     }
 
     /// Whether the words end in any of the space-separated `phrases`.
     pub fn ends_in(&self, phrases: &str) -> bool {
         let words = self.0.strip_suffix('_').unwrap_or_default();
-        phrases.split(' ').any(|phrase| {
-            words
-                .strip_suffix(phrase)
-                .is_some_and(|rest| rest.ends_with('_'))
-        })
+        let last = words.rsplit('_').next().unwrap_or_default();
+        phrases.contains(last)
+            && phrases.split(' ').any(|phrase| {
+                words
+                    .strip_suffix(phrase)
+                    .is_some_and(|rest| rest.ends_with('_'))
+            })
     }
 
     /// Whether a word is a hash, or an algorithm for one at any width: `sha`, `sha256`, `blake2b`.
@@ -40,9 +44,14 @@ impl Words {
         self.has("checksum cksum digest fingerprint hashed hasher hashes hashcode hexdigest hmac md4 md5 md5sum shasum")
             || self.iter().any(|word| {
                 let stem = word.split(|c: char| c.is_ascii_digit()).next();
-                ALGORITHMS.split(' ').any(|algorithm| stem == Some(algorithm))
+                stem.is_some_and(|stem| is_among(ALGORITHMS, stem))
             })
     }
+}
+
+/// Whether `name` is one of the space-separated `names`.
+pub fn is_among(names: &str, name: &str) -> bool {
+    names.contains(name) && names.split(' ').any(|known| known == name)
 }
 
 /// A way of computing a value that makes it useless as an identity.
@@ -66,7 +75,7 @@ impl Source {
             && words.ends_in("new generate create_id");
         if words.has("new_v4 new_v7 new_v6 new_v1 now_v7 now_v6 now_v1 uuid4 uuid_v4 uuidv4 nanoid")
             || words.has(
-                "rand random fastrand getrandom rng gen_range next_u32 next_u64 new_uuid gen_uuid generate_uuid generate_id \
+                "rand random fastrand getrandom rng fill_bytes gen_range next_u32 next_u64 new_uuid gen_uuid generate_uuid generate_id \
                  idempotent_with_uuid",
             )
             || new_id

@@ -2,7 +2,7 @@
 //! are tried in idem-macros' own tests, which need no compiler run.
 
 use idem_runtime::Outcome::{Applied, Duplicate};
-use idem_runtime::{Tx, idempotent};
+use idem_runtime::{StableKey, Tx, idempotent};
 use sqlx::{Sqlite, SqlitePool};
 use uuid::Uuid;
 
@@ -77,6 +77,49 @@ async fn random_values_clocks_and_pools_have_sound_uses() {
         request(&store, &event("a"), store.pool()).await.unwrap(),
         first
     );
+}
+
+#[tokio::test]
+async fn a_helper_may_take_a_hash() {
+    fn content_hash(text: &str) -> String {
+        text.len().to_string()
+    }
+
+    /// Its type is only inferred after the call.
+    async fn echo<T: std::str::FromStr>(tx: &mut Tx<Sqlite>, text: &str) -> sqlx::Result<T> {
+        let query = sqlx::query_scalar("SELECT ?").bind(text);
+        let text: String = query.fetch_one(tx).await?;
+        text.parse().map_err(|_| sqlx::Error::RowNotFound)
+    }
+
+    #[idempotent(key = "id", strategy = "dedup_table")]
+    async fn hashing(tx: &mut Tx<Sqlite>, event: &Event) -> sqlx::Result<Vec<u8>> {
+        let mut lengths = Vec::new();
+        for text in ["a", &event.id] {
+            lengths.push(echo(tx, &content_hash(text)).await?);
+        }
+        Ok(lengths)
+    }
+
+    let (_db, store) = open().await;
+    let lengths = hashing(&store, &event("abc")).await.unwrap();
+    assert_eq!(lengths, Applied(vec![1, 3]));
+}
+
+#[tokio::test]
+async fn a_type_named_like_a_hash_can_be_vouched_for() {
+    #[derive(StableKey)]
+    struct TxHash(String);
+
+    #[idempotent(key = "id", strategy = "dedup_table", assume_stable = "the chain's id")]
+    async fn mined(tx: &mut Tx<Sqlite>, id: &TxHash) -> sqlx::Result<String> {
+        Ok(tx.outbound_key_as("pay", id)?.into())
+    }
+
+    let (_db, store) = open().await;
+    let id = TxHash("0xab".into());
+    assert_eq!(mined(&store, &id).await.unwrap(), Applied("0xab".into()));
+    assert_eq!(mined(&store, &id).await.unwrap(), Duplicate);
 }
 
 /// Each statement passes the check under `natural`, and the database confirms that it was right to.

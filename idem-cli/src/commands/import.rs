@@ -88,7 +88,12 @@ fn check<DB: Backend>(handler: &StoredHandler<'_, DB>, import: &Import) -> Resul
         (Box::new(file), length)
     };
     let bar = progress("Checking", length);
-    let mut ids = IdFile::open(bar.wrap_read(input), handler.key_fields(), &import.format)?;
+    let mut ids = IdFile::open(
+        bar.wrap_read(input),
+        handler.key_fields(),
+        handler.key_types(),
+        &import.format,
+    )?;
     let mut spool = BufWriter::new(tempfile::tempfile().context("no temporary file")?);
     let (mut count, mut first) = (0, Vec::new());
     while let Some(key) = ids.next_key()? {

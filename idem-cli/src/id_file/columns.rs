@@ -1,6 +1,7 @@
 //! Finding the key's columns from a file's first record.
 
 use anyhow::{Context, Result, bail, ensure};
+use idem_runtime::admin::KeyType;
 
 use crate::text;
 
@@ -11,6 +12,12 @@ pub fn is_header(record: &[String], fields: &[String], chosen: &[String]) -> boo
     record
         .iter()
         .any(|cell| expected().any(|name| same_name(cell, name)) || names_an_id(cell.trim()))
+}
+
+/// Whether `record` is all words, where the key needs a number or the like. So it is a header too.
+pub fn holds_no_key(record: &[String], types: &[KeyType]) -> bool {
+    let is_missing = |part: &KeyType| record.iter().all(|it| part.key_text(it.trim()).is_none());
+    types.iter().any(is_missing) && !record.iter().any(|cell| cell.contains(char::is_numeric))
 }
 
 /// The index of each of the key's `fields`.

@@ -1,17 +1,21 @@
 //! Reading the ids that were exported from another dedup table.
 //!
-//! An id that is misread is not imported, and its message would apply twice. So whatever may be
-//! more than a bare id is refused, with its line and the option that settles it.
+//! An id that is misread is not imported, and its message would apply twice. So each is read as the type
+//! that the key has, and whatever is in doubt is refused, with its line and the option that settles it.
 
+mod cell;
 mod columns;
 mod records;
+mod spreadsheet;
 
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use idem_runtime::admin::KeyType;
 
 use self::records::Records;
+use self::spreadsheet::Rounding;
 use crate::text;
 
 #[derive(Args, Default)]
@@ -22,7 +26,7 @@ pub struct Format {
     /// What separates columns, such as | or tab [default: a comma, semicolon, tab or |, going by line 1]
     #[arg(long, value_parser = records::parse_delimiter, value_name = "CHARACTER")]
     delimiter: Option<u8>,
-    /// Take ids exactly as written, with any spaces, quotes or separators in them
+    /// Take text ids exactly as written, with any spaces, quotes or separators in them
     #[arg(long)]
     verbatim: bool,
 }
@@ -32,31 +36,44 @@ pub struct IdFile {
     verbatim: bool,
     /// Where each of the key's fields is.
     columns: Vec<usize>,
+    types: Vec<KeyType>,
     width: usize,
     header: Option<Vec<String>>,
     /// The first record, if it was no header and is yet to be returned.
     first: Option<Vec<String>>,
     trimmed: u64,
+    respelt: u64,
+    rounding: Rounding,
 }
 
 impl IdFile {
     /// Reads as far as the first record, to find the columns of the key's `fields`.
-    pub fn open(input: impl Read + 'static, fields: &[String], format: &Format) -> Result<Self> {
-        let whole_lines = format.verbatim && fields.len() == 1 && format.column.is_empty();
+    pub fn open(
+        input: impl Read + 'static,
+        fields: &[String],
+        types: &[KeyType],
+        format: &Format,
+    ) -> Result<Self> {
+        let is_one_text = matches!(types, [only] if cell::is_text(*only));
+        let whole_lines = format.verbatim && is_one_text && format.column.is_empty();
         let mut records = Records::open(input, format.delimiter, whole_lines)?;
         let first = records.next()?.context("it holds no ids")?;
-        let is_header =
-            records.is_psql_table() || columns::is_header(&first, fields, &format.column);
+        let is_header = records.is_psql_table()
+            || columns::is_header(&first, fields, &format.column)
+            || columns::holds_no_key(&first, types);
         let columns = columns::choose(&first, is_header, fields, &format.column)
             .with_context(|| format!("line {}", records.line()))?;
         Ok(Self {
             records,
             verbatim: format.verbatim,
             columns,
+            types: types.to_vec(),
             width: first.len(),
             header: is_header.then(|| first.clone()),
             first: (!is_header).then_some(first),
             trimmed: 0,
+            respelt: 0,
+            rounding: Rounding::default(),
         })
     }
 
@@ -71,7 +88,7 @@ impl IdFile {
         while record.is_none() || record == self.header {
             record = self.records.next()?;
             if record.is_none() {
-                return Ok(None);
+                return self.refuse_rounded_ids().map(|()| None);
             }
         }
         let key = record.map(|record| self.key_in(&record)).transpose();
@@ -90,7 +107,23 @@ impl IdFile {
                 "Removed the spaces around {ids}; --verbatim keeps them."
             ));
         }
+        if self.respelt > 0 {
+            let ids = text::count(self.respelt, "value");
+            notes.push(format!("Rewrote {ids} as the key's type prints them."));
+        }
         notes
+    }
+
+    fn refuse_rounded_ids(&self) -> Result<()> {
+        match self.rounding.evidence().filter(|_| !self.verbatim) {
+            Some((line, id)) => bail!(
+                "line {line}: {:?} and every other long number ends in zeros after 15 digits, as when a spreadsheet \
+                 rounded them; export the ids again, without opening them in one. If they really are like this, \
+                 pass --verbatim",
+                text::excerpt(id)
+            ),
+            None => Ok(()),
+        }
     }
 
     fn key_in(&mut self, record: &[String]) -> Result<Vec<String>> {
@@ -100,45 +133,30 @@ impl IdFile {
             text::count(record.len() as u64, "column"),
             self.width
         );
+        let mut cells = record.iter().map(|cell| cell.trim());
+        // Its sum may pass for an id, whose message would then be lost.
+        if let Some(label) = cells
+            .find(|cell| !cell.is_empty())
+            .filter(|_| !self.verbatim)
+        {
+            ensure!(
+                !spreadsheet::is_total(label),
+                "{label:?} looks like a row of totals; remove it, or pass --verbatim if it holds an id"
+            );
+        }
         let mut key = Vec::new();
-        for &column in &self.columns {
-            let mut id = record[column].as_str();
-            if !self.verbatim {
-                self.trimmed += u64::from(id.trim() != id && !self.records.is_psql_table());
-                id = id.trim();
-                if let Some(doubt) = doubt(id, self.records.delimiter()) {
-                    bail!(
-                        "{:?} {doubt}. If the ids really are like this, pass --verbatim",
-                        text::excerpt(id)
-                    );
-                }
+        for (&column, &key_type) in self.columns.iter().zip(&self.types) {
+            let mut written = record[column].as_str();
+            if !self.verbatim || !cell::is_text(key_type) {
+                let is_padded = written.trim() != written && !self.records.is_psql_table();
+                self.trimmed += u64::from(is_padded && cell::is_text(key_type));
+                written = written.trim();
             }
-            key.push(id.to_owned());
+            let id = cell::id(written, key_type, self.records.delimiter(), self.verbatim)?;
+            self.respelt += u64::from(id != written);
+            self.rounding.see(self.records.line(), &id);
+            key.push(id);
         }
         Ok(key)
     }
-}
-
-/// Why `id` may not be the text that the handler will see.
-fn doubt(id: &str, delimiter: u8) -> Option<&'static str> {
-    // The file's own delimiter is only in a value if that was quoted on purpose.
-    let separates = |byte| byte != delimiter && records::DELIMITERS.contains(&byte);
-    let rounded = id.contains(['.', '+']) && id.parse::<f64>().is_ok();
-    Some(if id.eq_ignore_ascii_case("null") || id == "\\N" {
-        "is a NULL; leave those rows out of the export"
-    } else if id.bytes().any(separates) {
-        "seems to hold several columns; pass --delimiter and --column"
-    } else if id.contains(char::is_whitespace) {
-        "has a space in it; remove any title or note, and export only the ids"
-    } else if id.contains(['"', '\'', '`', '\\', '“', '”', '‘', '’']) {
-        "has a quote or a backslash in it; export the ids as plain CSV"
-    } else if id.contains(text::is_hidden) || id.contains(char::REPLACEMENT_CHARACTER) {
-        "has an invisible or damaged character in it; export the ids again, as UTF-8 text"
-    } else if rounded {
-        "looks like a number that a spreadsheet rewrote; export the ids again, without opening them in one"
-    } else if id.starts_with(['#', '{', '[']) || id.starts_with("--") {
-        "looks like a comment, a rule or JSON; export the ids as plain CSV"
-    } else {
-        return None;
-    })
 }

@@ -1,8 +1,10 @@
 //! `import` on files as people save them: the clean file's claims, or the cause and no claim.
 
+use idem_runtime::Outcome::Duplicate;
 use idem_support::database::TestDb;
 use sqlx::Sqlite;
 
+use crate::handlers::{Payment, PaymentId, by_host, by_number, by_uuid};
 use crate::harness::{FAILED, Ran, idem, run};
 
 async fn import(db: &TestDb<Sqlite>, arguments: &str, file: &[u8]) -> Ran {
@@ -68,6 +70,100 @@ async fn a_key_of_two_fields_takes_two_columns() {
         ("--column app,ref", "ref,at,app\ne1,1,shop\ne2,2,shop\n"),
     ];
     expect("cloud", "shop e1 shop e2", &files).await;
+}
+
+#[tokio::test]
+async fn a_uuid_in_any_spelling_is_the_handlers_key() {
+    const ID: &str = "1a2b3c4d-0000-4000-8000-00000000abcd";
+    let (db, upper) = (opened().await, ID.to_uppercase());
+    let (store, hex) = (db.store().await, upper.replace('-', ""));
+    let payment = Payment {
+        payment: Some(PaymentId(ID.parse().unwrap())),
+    };
+    for file in [
+        upper.clone(),
+        format!("ref\n{{{upper}}}"),
+        format!("0x{hex}"),
+        hex,
+    ] {
+        import(&db, "by_uuid", file.as_bytes()).await.exits(0);
+        assert_eq!(
+            by_uuid(&store, &payment).await.unwrap(),
+            Duplicate,
+            "{file}"
+        );
+    }
+    idem(&db, &format!("lookup by_uuid {upper}")).await.exits(0);
+    idem(&db, "lookup by_uuid e1")
+        .await
+        .exits(FAILED)
+        .says("a UUID");
+    // To a `String`, case matters.
+    import(&db, "billing.credit", upper.as_bytes())
+        .await
+        .exits(0);
+    assert_eq!(
+        crate::handlers::credit(&store, &upper).await.unwrap(),
+        Duplicate
+    );
+}
+
+#[tokio::test]
+async fn an_integer_in_any_spelling_is_the_handlers_key() {
+    let db = opened().await;
+    let store = db.store().await;
+    for file in [
+        "0001234567",
+        "+1234567",
+        "1234567.0",
+        "Nr\n\"1,234,567\"",
+        "Nr;\n1.234.567,00;",
+        "1\u{202f}234\u{202f}567",
+    ] {
+        import(&db, "by_number", file.as_bytes()).await.exits(0);
+        assert_eq!(
+            by_number(&store, 1_234_567).await.unwrap(),
+            Duplicate,
+            "{file}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_id_of_an_unknown_type_is_taken_as_written() {
+    let db = opened().await;
+    import(&db, "by_host", b"::1").await.exits(0);
+    let outcome = by_host(&db.store().await, "::1".parse().unwrap()).await;
+    assert_eq!(outcome.unwrap(), Duplicate);
+}
+
+#[tokio::test]
+async fn what_a_spreadsheet_added_or_lost_is_refused_with_its_line() {
+    let db = opened().await;
+    for (arguments, row, cause) in [
+        ("billing.credit", "\"1,23457E+17\"", "spreadsheet"),
+        ("billing.credit", "\"1,234,567\"", "spreadsheet"),
+        ("billing.credit", "Total", "totals"),
+        ("billing.credit", "123456789012345000", "rounded"),
+        ("by_number", "\"1,23457E+17\"", "spreadsheet"),
+        ("by_number --verbatim", "1.23457E+17", "spreadsheet"),
+        ("by_number", "\"123,456,789,012,345,000\"", "spreadsheet"),
+        ("by_number", "123456789012345000", "rounded"),
+        ("by_number", "1.000", "spreadsheet"),
+        ("by_number", "-5", "negative"),
+        ("by_number", "evt_2", "an unsigned integer"),
+        (
+            "by_host",
+            "1A2B3C4D-0000-4000-8000-00000000ABCD",
+            "does not know",
+        ),
+    ] {
+        let ran = import(&db, arguments, format!("id\n7\n{row}\n").as_bytes()).await;
+        ran.exits(FAILED).says("line 3").says(cause);
+        assert_eq!(db.int("SELECT count(*) FROM idem_claims").await, 0);
+    }
+    let ran = import(&db, "by_number --column 2", b"a,7\nb,8\nTotal,15\n").await;
+    ran.exits(FAILED).says("line 3").says("totals");
 }
 
 #[tokio::test]

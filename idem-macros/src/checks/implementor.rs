@@ -3,7 +3,6 @@
 //! The attribute cannot see whether it stands in an `impl` or in a trait, so the expansion asks rustc.
 
 use proc_macro2::Group;
-use quote::ToTokens;
 use syn::visit::Visit;
 use syn::{Block, Ident, Item, Signature};
 
@@ -20,14 +19,14 @@ pub enum Implementor {
 }
 
 impl Implementor {
-    pub fn of(handler: &Handler, sig: &Signature, body: &Group) -> Self {
+    pub fn of(handler: &Handler, sig: &Signature, body: &Group, block: Option<&Block>) -> Self {
         let mut names_self = NamesSelf(false);
         sig.inputs
             .iter()
             .skip(usize::from(sig.receiver().is_some()))
             .for_each(|input| names_self.visit_fn_arg(input));
-        if let Ok(body) = syn::parse2::<Block>(body.to_token_stream()) {
-            names_self.visit_block(&body);
+        if let Some(block) = block {
+            names_self.visit_block(block);
         }
         let reads_self = || {
             handler.fields.iter().any(|field| field.root == "self")

@@ -6,17 +6,20 @@ mod implementor;
 mod names;
 #[cfg(feature = "sql-checks")]
 pub mod sql;
-mod values;
-mod writes;
+mod text;
 
 use proc_macro2::Group;
 use quote::ToTokens;
 use syn::{Error, Ident, Result, Signature};
 
+pub use self::body::Questioned;
 pub use self::implementor::Implementor;
+pub use self::names::is_suspect;
 use crate::model::Handler;
 use crate::signature::Shape;
 use crate::syntax::{all_of, find_ident};
+
+const WAY_OUT: &str = "help: if this is sound, add `assume_safe = \"why\"`";
 
 /// A handler that passed the checks, and what they saw of its body.
 pub struct Checked {
@@ -26,10 +29,15 @@ pub struct Checked {
     /// For `versioned`: what start-up needs to see that two handlers write one thing.
     pub entity_name: Option<String>,
     pub tables: Vec<(String, bool)>,
+    pub questioned: Option<Questioned>,
 }
 
 pub fn run(handler: Handler, sig: &Signature, shape: &Shape, body: &Group) -> Result<Checked> {
-    let seen = body::check(shape, body);
+    // rustc reports a body that does not parse.
+    let block = syn::parse2(body.to_token_stream()).ok();
+    let implementor = Implementor::of(&handler, sig, body, block.as_ref());
+    let seen = block.map(|block| body::check(&handler, shape, body, block));
+    let seen = seen.unwrap_or_default();
     let mut errors = Vec::new();
     if !handler.assume_stable {
         errors.extend(names::check(&handler.fields));
@@ -43,12 +51,13 @@ pub fn run(handler: Handler, sig: &Signature, shape: &Shape, body: &Group) -> Re
     all_of(errors)?;
     Ok(Checked {
         calls_out: calls_out(&handler, shape, body)?,
-        implementor: Implementor::of(&handler, sig, body),
+        implementor,
         entity_name: entity::specific_name(&handler),
         #[cfg(feature = "sql-checks")]
         tables: sql::written(handler.strategy, shape, &seen.sql),
         #[cfg(not(feature = "sql-checks"))]
         tables: Vec::new(),
+        questioned: seen.questioned.filter(|_| !handler.assume_safe),
         handler,
     })
 }

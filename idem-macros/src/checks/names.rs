@@ -9,7 +9,7 @@ use crate::words::Words;
 
 /// What a suspect name describes.
 #[derive(Clone, Copy)]
-enum Suspect {
+pub enum Suspect {
     Hash,
     Payload,
     /// Something that the broker or the consumer attaches to one delivery.
@@ -63,18 +63,24 @@ fn check_field(field: &Field) -> Option<Error> {
     Some(Error::new(field.span, message))
 }
 
-fn is_id(name: &Words) -> bool {
+/// Whether a type or its field is named like something that is no identity.
+pub fn is_suspect(name: &str) -> bool {
+    suspect(&Words::of(name)).is_some()
+}
+
+pub fn is_id(name: &Words) -> bool {
     name.ends_in("id uuid guid")
 }
 
-fn suspect(name: &Words) -> Option<Suspect> {
+pub fn suspect(name: &Words) -> Option<Suspect> {
     const OF_ONE_DELIVERY: &str = "ack_id consumer_seq consumer_sequence consumed_at delivery_attempt \
         delivery_count delivery_tag deliverytag dequeue_count lock_token pop_receipt receipt_handle \
         receipthandle receive_count received_at receive_time received_time redelivered redelivery_count \
         retry_count stream_seq stream_sequence";
+    const SIGNATURES: &str = "sig signature signature_256 signature_header";
     const TIME_ENDINGS: &str = "at time ts datetime created updated modified now \
         at_ms at_ns at_us at_secs at_unix at_utc time_ms time_ns time_us ts_ms ts_ns ts_us millis micros nanos";
-    if name.has_hash() || name.has("etag e_tag") {
+    if name.has_hash() || name.has("etag e_tag") || name.ends_in(SIGNATURES) {
         Some(Suspect::Hash)
     } else if name.has(OF_ONE_DELIVERY) {
         Some(Suspect::Delivery)

@@ -23,7 +23,7 @@ pub fn call(checked: &Checked, sig: &Signature, shape: &Shape) -> TokenStream {
         .parameters
         .first()
         .map(|message| unwrapped(&message.ty));
-    let description = description(checked, sig, message);
+    let description = description(checked, sig, shape, message);
     let not_generic = message.and_then(|message| not_generic(message, &handler.fields));
     let method_of = method_of(checked.implementor, sig);
     let parts = handler
@@ -68,7 +68,11 @@ fn not_generic(message: &Type, fields: &[Field]) -> Option<TokenStream> {
         .all(|field| field.segments.first().is_some_and(Segment::is_field));
     let has_arguments = last_segment(message).is_none_or(|last| !last.arguments.is_none());
     let names_self = find_ident(message.to_token_stream(), &|ident| ident == "Self").is_some();
-    if names_self || is_scalar(message) || (has_own_fields && !has_arguments) {
+    // Finding the key's types names it already.
+    let is_named = fields
+        .iter()
+        .any(|it| it.role == Role::Key && it.root_is_message);
+    if is_named || names_self || is_scalar(message) || (has_own_fields && !has_arguments) {
         return None;
     }
     let mut message = message.clone();
@@ -91,14 +95,17 @@ fn part(field: &Field, assume_stable: bool) -> TokenStream {
             ("version", quote_spanned!(span=> #fields::#read(#value)))
         }
         role if assume_stable => (role.option(), quote_spanned!(span=> #any.text())),
-        role => (role.option(), quote_spanned!(span=> #fields::key(#value))),
+        role => (
+            role.option(),
+            quote_spanned!(span=> #fields::key(__idem::vet(#value).passed())),
+        ),
     };
     let (method, label) = (Ident::new(method, span), field.label());
     quote_spanned!(span=> .#method(#label, #value))
 }
 
 /// An expression of type `Option<&T>` that follows the path through any `Option`s on the way.
-fn read(field: &Field, fields: &TokenStream) -> TokenStream {
+pub fn read(field: &Field, fields: &TokenStream) -> TokenStream {
     let span = generated_at(field.span);
     let mut root = field.root.clone();
     root.set_span(root.span().located_at(field.span));
@@ -130,7 +137,7 @@ fn read(field: &Field, fields: &TokenStream) -> TokenStream {
     })
 }
 
-struct StaticLifetimes;
+pub struct StaticLifetimes;
 
 impl VisitMut for StaticLifetimes {
     fn visit_lifetime_mut(&mut self, lifetime: &mut Lifetime) {

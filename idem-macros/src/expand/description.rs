@@ -7,14 +7,21 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::{Signature, Type};
 
+use super::key_types::key_type;
 use crate::checks::Checked;
 use crate::field::Field;
 use crate::model::Strategy;
 use crate::path::{self, Role};
+use crate::signature::Shape;
 use crate::syntax::{first_type_argument, last_segment};
 
 /// A constant expression of the runtime's type `Handler`.
-pub fn description(checked: &Checked, sig: &Signature, message: Option<&Type>) -> TokenStream {
+pub fn description(
+    checked: &Checked,
+    sig: &Signature,
+    shape: &Shape,
+    message: Option<&Type>,
+) -> TokenStream {
     let Checked {
         handler, calls_out, ..
     } = checked;
@@ -35,6 +42,7 @@ pub fn description(checked: &Checked, sig: &Signature, message: Option<&Type>) -
     let key_paths = list(Role::Key, path_within_variable);
     let [key, entity, version] =
         [Role::Key, Role::Entity, Role::Version].map(|role| list(role, Field::stored_path));
+    let key_types = handler.fields(Role::Key).map(|it| key_type(it, sig, shape));
     let strategy = match handler.strategy {
         Strategy::DedupTable => quote!(DedupTable),
         Strategy::Versioned => quote!(Versioned),
@@ -59,6 +67,7 @@ pub fn description(checked: &Checked, sig: &Signature, message: Option<&Type>) -
             message_type: #message_type,
             key_paths: #key_paths,
             key: #key,
+            key_types: &[#(#key_types),*],
             entity: #entity,
             version: #version,
             strategy: __idem::Strategy::#strategy,

@@ -2,6 +2,7 @@
 
 mod call;
 mod description;
+mod key_types;
 mod replay;
 mod signature;
 
@@ -13,6 +14,7 @@ use syn::{GenericArgument, PathArguments, Type};
 
 pub use self::call::call;
 use self::signature::{Arguments, consumes_receiver, on, signature, spelt_out, value_type};
+use crate::checks::Questioned;
 use crate::function::Function;
 use crate::signature::Shape;
 use crate::syntax::{generated_at, last_segment};
@@ -35,6 +37,7 @@ pub fn handler(
     body: &Group,
     call: &TokenStream,
     replay_secs: Option<u64>,
+    questioned: Option<&Questioned>,
 ) -> TokenStream {
     let Function { attrs, vis, .. } = function;
     let Shape {
@@ -56,34 +59,49 @@ pub fn handler(
             }
         }
     });
-    let mut block = Group::new(Delimiter::Brace, body.stream());
+    let (before, after) = questioned.map(|it| (&it.before, &it.after)).unzip();
+    let statements = questioned.map_or_else(|| body.stream(), |it| it.block.clone());
+    let mut block = Group::new(Delimiter::Brace, statements);
     block.set_span(generated_at(body.span()));
-    let finish = quote_spanned!(generated_at(last_span(&shape.returns))=> finish(__value, __held));
-    let (repeat, after) = if consumes_receiver(&function.sig) {
-        (
-            quote!(Never),
-            quote_spanned!(Span::mixed_site()=> __idem::not_repeated();),
-        )
-    } else {
-        (quote!(Free), TokenStream::new())
-    };
     let mut future = quote_spanned! {Span::mixed_site()=>
         async move {
             #return_type
             #[allow(clippy::no_effect_underscore_binding)]
             let #tx_pattern: &mut #tx_type = __tx;
             #moved
+            #before
             let __result: #returns = #block;
+            #after
             #[allow(unreachable_code)]
             __result
         }
     };
-    let (mut replay, mut result) = (None, quote_spanned!(Span::mixed_site()=> __result));
+    let method = quote_spanned!(generated_at(last_span(&shape.returns))=> result());
+    let (mut replay, mut result) = (None, quote_spanned!(Span::mixed_site()=> __run.#method));
     if let Some(value) = value_type(&mut returns).filter(|_| shape.replays) {
         replay = Some(replay::prepare(value, replay_secs));
         future = replay::keeping(&future, last_span(&shape.returns));
-        result = replay::result();
+        result = replay::result(&result);
     }
+    let run_body = quote_spanned! {Span::mixed_site()=>
+        let (__tx, __ambient) = __run.body();
+        #given
+        let __ended = __ambient.scope(#future).await;
+        if let __idem::Some(__error) = __run.ended(__idem::probe_error(&__ended).holder(), __ended) {
+            return __idem::Err(__error);
+        }
+    };
+    let (repeat, runs) = if consumes_receiver(&function.sig) {
+        let once = quote_spanned!(Span::mixed_site()=> if __run.wants_body().await {
+            { #run_body }
+            __run.wants_body().await;
+        });
+        (quote!(Never), once)
+    } else {
+        let each =
+            quote_spanned!(Span::mixed_site()=> while __run.wants_body().await { #run_body });
+        (quote!(Free), each)
+    };
     let statements = quote_spanned! {Span::mixed_site()=>
         use ::idem_runtime::__private as __idem;
         #[allow(clippy::used_underscore_binding)]
@@ -92,31 +110,9 @@ pub fn handler(
         #[allow(unused_mut)]
         let mut __repeat = __idem::Repeat::#repeat;
         #kept
-        let mut __run = __idem::enter(#on, __call, __repeat).await;
-        #[allow(clippy::never_loop)]
-        loop {
-            let mut __held = __idem::None;
-            let __value = match __run.body() {
-                __idem::None => __idem::None,
-                __idem::Some((__tx, __ambient)) => {
-                    #given
-                    match __ambient.scope(#future).await {
-                        __idem::Ok(__value) => __value,
-                        __idem::Err(__error) => match __run.fail(__idem::probe(&__error).holder(), __error) {
-                            __idem::Ok(__kept) => {
-                                __held = __kept;
-                                __idem::None
-                            }
-                            __idem::Err(__error) => return __idem::Err(__error),
-                        },
-                    }
-                }
-            };
-            if let __idem::Some(__result) = __run.#finish.await {
-                return #result;
-            }
-            #after
-        }
+        let mut __run = __idem::enter(#on, __call, __repeat);
+        #runs
+        #result
     };
     // With the user's braces the function counts as theirs, so it is linted like any other.
     let mut statements = Group::new(Delimiter::Brace, statements);

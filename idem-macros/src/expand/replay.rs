@@ -36,7 +36,7 @@ pub fn keeping(body: &TokenStream, convert_at: Span) -> TokenStream {
     }
 }
 
-/// Turns `__result`, which holds an `Outcome`, into the handler's.
-pub fn result() -> TokenStream {
-    quote_spanned!(Span::mixed_site()=> __result.map(|__outcome| __replay.reply(__outcome)))
+/// Turns `result`, which holds an `Outcome`, into the handler's.
+pub fn result(result: &TokenStream) -> TokenStream {
+    quote_spanned!(Span::mixed_site()=> #result.map(|__outcome| __replay.reply(__outcome)))
 }

@@ -143,6 +143,9 @@ fn suspect_names_need_an_assumption() {
                 "source, crc32",
                 "checksum.value",
                 "tx_hash",
+                "signature",
+                "meta.stripeSignature",
+                "x_hub_signature_256",
                 "event.fingerprint.0",
             ],
         ),
@@ -214,6 +217,8 @@ fn names_that_only_look_suspect_pass() {
         "größe",
         " source , id , ",
         "brand",
+        "signature_id",
+        "signature_request",
         "random_id",
         "know_how",
     ];

@@ -1,4 +1,4 @@
-use super::{assert_passes, assert_refused, handler};
+use super::{assert_passes, assert_refused, errors, expand, handler};
 
 const NATURAL: &str = r#"key = "id", strategy = "natural""#;
 const VERSIONED: &str = r#"key = "id", strategy = "versioned""#;
@@ -95,7 +95,6 @@ const REPEATABLE: &[&str] = &[
     "MERGE INTO t USING s ON t.id = s.id WHEN NOT MATCHED THEN INSERT (id) VALUES (s.id)",
     "DELETE FROM t WHERE id = $1",
     "SELECT n + 1 FROM t FOR UPDATE",
-    "UPDATE t SET n = n + 1 WITH SYNTAX THAT NO PARSER KNOWS",
     "",
 ];
 
@@ -154,6 +153,15 @@ fn literals_are_found_in_every_form() {
         "tx.execute(SQL);",
         "let sql = SQL; sqlx::query(sql);",
         "const UPDATE: &str = SQL; sqlx::query(UPDATE);",
+        "static UPDATE: &str = SQL; sqlx::query(UPDATE);",
+        "sqlx::query(UPDATE); const UPDATE: &str = SQL;",
+        r#"let sql = if due { "SELECT 1" } else { SQL }; query(sql.trim());"#,
+        r#"for sql in ["SELECT 1", SQL] { tx.execute(sql); }"#,
+        "query(indoc! { SQL });",
+        "query(AssertSqlSafe(String::from(SQL)));",
+        r#"query(AssertSqlSafe(format!("UPDATE {table} SET n = n + 1 WHERE {}", filter)));"#,
+        r#"let mut b = QueryBuilder::new("UPDATE t"); b.push(" SET n = n + 1 WHERE id = ").push_bind(id); b.build();"#,
+        r#"query_file!("src/tests/relative_update.sql");"#,
         "for line in lines { if line.due { try_join!(async { sqlx::query(SQL) })?; } }",
         r#"sqlx::query(concat!("UPDATE t ", "SET n = n + 1"));"#,
         r#"sqlx::query!("UPDATE t " + "SET n = n + 1");"#,
@@ -173,6 +181,9 @@ fn text_that_is_not_run_as_it_stands_passes() {
         r#"graphql::query("UPDATE t SET n = n + 1");"#,
         r#"QueryBuilder::new("INSERT INTO t VALUES (1)").push(" ON CONFLICT DO NOTHING");"#,
         r#"let mut sql = "INSERT INTO t VALUES (1)".to_owned(); sql += " ON CONFLICT DO NOTHING"; query(AssertSqlSafe(sql));"#,
+        r#"query(AssertSqlSafe(format!("INSERT INTO t VALUES (1) {on_conflict}")));"#,
+        r#"query(AssertSqlSafe(format!("UPDATE t SET {} = {} + 1", to, from)));"#,
+        r#"let mut b = QueryBuilder::new("INSERT INTO t VALUES (1)"); add_conflict(&mut b); b.build();"#,
         r#"query("DELETE FROM t WHERE a = $1"); for line in lines { query("INSERT INTO t VALUES ($1)"); }"#,
     ] {
         assert_passes(NATURAL, &handler(body));
@@ -180,8 +191,138 @@ fn text_that_is_not_run_as_it_stands_passes() {
 }
 
 #[test]
-fn sql_too_deep_to_walk_passes() {
-    for value in ["n + ".repeat(5_000) + "1", "n OR ".repeat(5_000) + "1"] {
-        assert_passes(NATURAL, &running(&format!("UPDATE t SET n = {value}")));
+fn sql_too_deep_to_walk_is_read_as_far_as_it_can_be() {
+    let update = |value: String| running(&format!("UPDATE t SET n = {value}1"));
+    assert_refused(
+        NATURAL,
+        &update("n + ".repeat(5_000)),
+        "builds on the old value",
+    );
+    assert_passes(NATURAL, &update("n OR ".repeat(5_000)));
+    assert_passes(
+        NATURAL,
+        &update("(SELECT ".repeat(500) + &") x y ".repeat(500)),
+    );
+}
+
+#[test]
+fn syntax_that_the_parser_lacks_hides_only_itself() {
+    for sql in [
+        "WITH l AS (SELECT id FROM t FOR NO KEY UPDATE) UPDATE t SET n = n + $1 FROM l",
+        "UPDATE t SET n = n + $1 WHERE id IN (SELECT id FROM t FOR NO KEY UPDATE SKIP LOCKED)",
+        "WITH o AS (SELECT n FROM t FOR KEY SHARE) UPDATE t SET n = o.n + $2 FROM o",
+        "INSERT INTO t (k, n) VALUES ($1, $2) ON CONFLICT (lower(k)) DO UPDATE SET n = t.n + excluded.n",
+        "INSERT INTO t SELECT $1, unnest($2) ON CONFLICT (k) DO UPDATE SET n = t.n + $3",
+        "UPDATE ONLY t * SET a[1].b = 2, n = t.n + $1 WHERE CURRENT OF c",
+        "UPDATE t SET n = GREATEST(n - $1, no parser knows this)",
+        "WITH r AS (UPDATE t SET n = n + $1 RETURNING *) no parser knows this SELECT 1",
+        "MERGE INTO t USING no parser knows this WHEN MATCHED THEN UPDATE SET n = n + $1",
+        "UPDATE t SET n = n + ?, note = 'not closed",
+    ] {
+        assert_refused(NATURAL, &running(sql), "builds on the old value");
+        assert_refused(VERSIONED, &running(sql), "its change would be lost");
+    }
+    for sql in [
+        "INSERT INTO t (k) VALUES ($1) ON CONFLICT (lower(k)) DO NOTHING",
+        "INSERT INTO t SELECT $1 WHERE NOT EXISTS (SELECT 1 FROM t FOR KEY SHARE)",
+        "INSERT INTO t SELECT $1, unnest($2) ON CONFLICT DO NOTHING",
+        "INSERT INTO t SELECT no parser knows this",
+        "UPDATE t SET n = n + 1, s = 'paid' WHERE no parser knows this AND s = 'open'",
+        "DELETE FROM t WHERE no parser knows this; INSERT INTO t VALUES (1)",
+        "CREATE TRIGGER no parser knows this BEGIN SELECT 1; UPDATE t SET n = n + 1; END",
+    ] {
+        assert_passes(NATURAL, &running(sql));
+    }
+}
+
+#[test]
+fn unknown_syntax_beside_a_statement_changes_no_verdict() {
+    let forms = [
+        "SQL\n RETURNING no parser knows this",
+        "no parser knows this; SQL",
+        "SQL\n; SELECT 1 FROM t FOR NO KEY UPDATE",
+    ];
+    let lists = [
+        (BY_BOUND_VALUE, Some("builds on the old value")),
+        (BY_CONSTANT, Some("builds on the old value")),
+        (PLAIN_INSERTS, Some("no conflict clause")),
+        (REPEATABLE, None),
+        (GUARDED, None),
+    ];
+    for (form, (list, phrase)) in forms.iter().flat_map(|form| lists.map(|it| (form, it))) {
+        for item in list.iter().map(|sql| running(&form.replace("SQL", sql))) {
+            match phrase {
+                Some(phrase) => assert_refused(NATURAL, &item, phrase),
+                None => assert_passes(NATURAL, &item),
+            }
+        }
+    }
+}
+
+#[test]
+fn mangled_sql_never_panics() {
+    let all = [BY_BOUND_VALUE, BY_CONSTANT, PLAIN_INSERTS, REPEATABLE].concat();
+    let (mut rng, mut refused) = (fastrand::Rng::with_seed(16), 0);
+    for _ in 0..600 {
+        let mut words: Vec<_> = rng.choice(&all).unwrap().split(' ').collect();
+        let strays = [
+            "(",
+            ")",
+            "[",
+            ",",
+            "'",
+            "WITH",
+            "SET",
+            "ON CONFLICT",
+            "DO",
+            "WHERE",
+            "é",
+        ];
+        words.insert(rng.usize(..=words.len()), rng.choice(strays).unwrap());
+        words.remove(rng.usize(..words.len()));
+        refused += errors(expand(NATURAL, &running(&words.join(" ")))).len();
+    }
+    assert!(refused > 50, "only {refused} were still read");
+}
+
+#[test]
+fn a_conflict_on_a_fresh_value_never_comes() {
+    let upsert = |values: &str, target: &str, form: &str| {
+        let sql =
+            format!("INSERT INTO t (a, id) VALUES ({values}) ON CONFLICT {target} DO NOTHING");
+        handler(&form.replace("SQL", &format!("{sql:?}")))
+    };
+    let random = "query(SQL).bind(event.id).bind(Uuid::new_v4());";
+    for (values, form) in [
+        ("$1, $2", random),
+        ("?, ?", random),
+        ("?1, ?2", random),
+        (
+            "$1, $2::uuid",
+            "let id = Uuid::now_v7().to_string(); query!(SQL, event.id, id);",
+        ),
+        ("$2, $1", "stage!(tx, SQL, Utc::now(), event.id);"),
+        (
+            "$1, $2",
+            "let mut q = query(SQL); q = q.bind(1); q = q.bind(Ulid::new());",
+        ),
+        ("$1, gen_random_uuid()", "query(SQL);"),
+        ("?, lower(hex(randomblob(16)))", "query(SQL);"),
+    ] {
+        assert_refused(
+            NATURAL,
+            &upsert(values, "(id)", form),
+            "never meets its conflict",
+        );
+        assert_passes(NATURAL, &upsert(values, "(a)", form));
+        // Another unique key may be what stops the copy.
+        assert_passes(NATURAL, &upsert(values, "", form));
+    }
+    for bound in [
+        "sha256(&event.file)",
+        "existing.unwrap_or_else(Uuid::new_v4)",
+    ] {
+        let form = format!("query(SQL).bind(1).bind({bound});");
+        assert_passes(NATURAL, &upsert("$1, $2", "(id)", &form));
     }
 }

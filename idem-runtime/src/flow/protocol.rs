@@ -113,6 +113,11 @@ impl<'a, DB: Backend> Run<'a, DB> {
         })
     }
 
+    /// Whether the guard let the body run.
+    pub fn has_body(&self) -> bool {
+        matches!(self.outcome, Outcome::Applied(_))
+    }
+
     /// What the body runs with, unless the guard skipped it.
     pub fn body(&mut self) -> Option<(&mut Tx<DB>, Surroundings<'_, DB>)> {
         let Outcome::Applied(host) = &mut self.outcome else {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::digest;
+use super::key_type::KeyType;
 
 /// Which guard runs before the body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +44,9 @@ pub struct Handler {
     pub key_paths: &'static str,
     /// The key's paths as written, less any name of the message before them.
     pub key: &'static str,
-    /// Likewise the entity's, if it has one.
+    /// The type of each of those.
+    pub key_types: &'static [fn() -> KeyType],
+    /// The entity's paths, written as the key's are, if it has one.
     pub entity: &'static str,
     /// Likewise the version's.
     pub version: &'static str,

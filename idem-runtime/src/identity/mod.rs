@@ -7,6 +7,7 @@ pub(crate) mod digest;
 pub mod fields;
 mod handler;
 mod implementor;
+pub(crate) mod key_type;
 mod message;
 mod placeholder;
 mod recall;

@@ -30,6 +30,11 @@ pub fn probe<T>(_value: &T) -> Probe<T> {
     probe_type()
 }
 
+/// A probe for the error type of `_result`.
+pub fn probe_error<T, E>(_result: &Result<T, E>) -> Probe<E> {
+    probe_type()
+}
+
 /// A probe for `T`.
 #[must_use]
 pub fn probe_type<T>() -> Probe<T> {

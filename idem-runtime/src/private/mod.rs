@@ -1,6 +1,7 @@
 //! What the attribute's expansion names. Not public: the two crates' versions are locked together.
 
 mod argument;
+mod questions;
 mod returns;
 mod run;
 
@@ -9,10 +10,12 @@ pub use std::result::Result::{Err, Ok};
 
 pub use inventory;
 
-pub use self::argument::{probe, probe_type};
+pub use self::argument::{probe, probe_error, probe_type};
+pub use self::questions::{Returned, Suspect, vet};
 pub use self::returns::{HandlerError, HandlerResult};
-pub use self::run::{Entering, Finishing, Run, enter, not_repeated};
+pub use self::run::{Run, WantsBody, enter};
 pub use crate::flow::Repeat;
+pub use crate::identity::key_type::{KeyType, TypeOf, TypedKey};
 pub use crate::identity::{Call, Handler, Registration, Replays, Strategy, VersionPart, fields};
 pub use crate::replay::{Likeness, Replay};
 #[cfg(feature = "sql-checks")]

@@ -1,10 +1,10 @@
 //! The calls around a body.
 //!
 //! Their shape serves the user's compile time, as `benches/compile-time` measures it. A branch taken here is
-//! checked once rather than in each handler; rustc is quicker to await a named future than a boxed one; and a
-//! `Run` that is borrowed rather than moved needs no drop flags.
+//! checked once rather than in each handler; one `await` serves for the guard and for the commit, and its future
+//! is a named one, which rustc is quicker to await than a boxed one; and a `Run` that is borrowed rather than moved needs no drop flags.
 
-use std::future;
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -17,125 +17,142 @@ use crate::flow::{self, BodyEnd, Next, Repeat, Surroundings};
 use crate::identity::Call;
 use crate::{Backend, Error, Outcome, RunOn, Tx};
 
-/// Runs the guard.
-pub fn enter<'a, DB: Backend>(
+/// Starts a call.
+pub fn enter<'a, 'e, DB: Backend, T, E>(
     on: impl RunOn<DB> + 'a,
     call: Call,
     repeat: Repeat,
-) -> Entering<'a, DB> {
-    Entering(flow::enter(on, call, repeat))
-}
-
-/// The future of [`enter`].
-pub struct Entering<'a, DB: Backend>(BoxFuture<'a, Result<flow::Run<'a, DB>, Error>>);
-
-impl<'a, DB: Backend> Future for Entering<'a, DB> {
-    type Output = Run<'a, DB>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.poll_unpin(cx).map(Some).map(Run)
+) -> Run<'a, 'e, DB, T, E> {
+    Run {
+        stage: Stage::Entering(flow::enter(on, call, repeat)),
+        value: None,
+        held: None,
     }
 }
 
-/// A call whose guard has run, or failed. The expansion ends each run of the body by `fail` or `finish`.
-pub struct Run<'a, DB: Backend>(Option<Result<flow::Run<'a, DB>, Error>>);
+/// A call, which the expansion drives: while it [`wants_body`](Self::wants_body), it runs the body and
+/// reports how that [`ended`](Self::ended). Then it takes the [`result`](Self::result).
+pub struct Run<'a, 'e, DB: Backend, T, E> {
+    stage: Stage<'a, DB>,
+    /// The body's last result, which stands only once the call is over.
+    value: Option<T>,
+    held: Option<Held<'e, E>>,
+}
 
-impl<'a, DB: Backend> Run<'a, DB> {
-    /// What the body runs with, unless the guard skipped it or failed.
-    pub fn body(&mut self) -> Option<(&mut Tx<DB>, Surroundings<'_, DB>)> {
-        self.0.as_mut()?.as_mut().ok()?.body()
+enum Stage<'a, DB: Backend> {
+    Entering(BoxFuture<'a, Result<flow::Run<'a, DB>, Error>>),
+    Guarded(flow::Run<'a, DB>),
+    Finishing(BoxFuture<'a, Next<'a, DB>>),
+    Over(Result<Outcome<()>, Error>),
+    Taken,
+}
+
+const OUT_OF_TURN: &str = "the expansion takes a call's steps in their order";
+
+impl<'a, 'e, DB: Backend, T, E> Run<'a, 'e, DB, T, E> {
+    /// Goes on until the body has to run, or the call is over.
+    pub fn wants_body(&mut self) -> WantsBody<'_, 'a, DB> {
+        WantsBody(&mut self.stage)
     }
 
-    /// After the body returned `error`: gives it back as the handler's result, or keeps what
-    /// [`finish`](Self::finish) needs of it. Only an error with a `holder` is kept, so the handler's
-    /// future is `Send` even if its error is not.
+    /// What the body runs with.
+    ///
+    /// # Panics
+    ///
+    /// Unless it is wanted.
+    pub fn body(&mut self) -> (&mut Tx<DB>, Surroundings<'_, DB>) {
+        (self.value, self.held) = (None, None);
+        let Stage::Guarded(run) = &mut self.stage else {
+            unreachable!("{OUT_OF_TURN}")
+        };
+        run.body().expect(OUT_OF_TURN)
+    }
+
+    /// Takes the body's result, and gives back an error that ends the call at once. Only an error with a
+    /// `holder` is kept for later, so the handler's future is `Send` even if its error is not.
+    pub fn ended(
+        &mut self,
+        holder: Option<fn(E) -> Held<'e, E>>,
+        result: Result<Option<T>, E>,
+    ) -> Option<E> {
+        let run = self.stage.take_run();
+        let end = match (result, holder) {
+            (Ok(Some(value)), _) => {
+                self.value = Some(value);
+                BodyEnd::Succeeded
+            }
+            (Ok(None), _) => BodyEnd::Excused,
+            (Err(error), Some(hold)) if run.defers_failure() => {
+                self.held = Some(hold(error));
+                BodyEnd::Failed
+            }
+            (Err(_), _) if run.excuses_failure() => BodyEnd::Excused,
+            (Err(error), _) => {
+                run.fail();
+                return Some(error);
+            }
+        };
+        self.stage = Stage::Finishing(run.finish(end));
+        None
+    }
+
+    /// The handler's result.
     ///
     /// # Errors
     ///
-    /// `error`, if the call is over.
-    pub fn fail<'e, E>(
-        &mut self,
-        holder: Option<fn(E) -> Held<'e, E>>,
-        error: E,
-    ) -> Result<Option<Held<'e, E>>, E> {
-        match (&self.0, holder) {
-            (Some(Ok(run)), Some(hold)) if run.defers_failure() => Ok(Some(hold(error))),
-            (Some(Ok(run)), _) if run.excuses_failure() => Ok(None),
-            _ => {
-                self.end().into_iter().for_each(flow::Run::fail);
-                Err(error)
-            }
-        }
-    }
-
-    /// The handler's result, or `None` if its body is to run again.
-    pub fn finish<'r, 'e, T, E: HandlerError>(
-        &'r mut self,
-        value: Option<T>,
-        held: Option<Held<'e, E>>,
-    ) -> Finishing<'r, 'a, 'e, DB, T, E> {
-        let body = match (&value, &held) {
-            (Some(_), _) => BodyEnd::Succeeded,
-            (None, Some(_)) => BodyEnd::Failed,
-            (None, None) => BodyEnd::Excused,
+    /// idem's, or the one that was kept.
+    ///
+    /// # Panics
+    ///
+    /// Unless the call is over.
+    pub fn result(&mut self) -> Result<Outcome<T>, E>
+    where
+        E: HandlerError,
+    {
+        let Stage::Over(outcome) = mem::replace(&mut self.stage, Stage::Taken) else {
+            unreachable!("{OUT_OF_TURN}")
         };
-        let next = match self.end() {
-            Ok(run) => run.finish(body),
-            Err(error) => Box::pin(future::ready(Next::Return(Err(error)))),
-        };
-        Finishing {
-            run: self,
-            next,
-            value,
-            held,
-            convert: E::from_idem,
-        }
-    }
-
-    fn end(&mut self) -> Result<flow::Run<'a, DB>, Error> {
-        self.0.take().expect("a run ends once")
-    }
-}
-
-/// For the end of a handler whose body cannot run again.
-///
-/// # Panics
-///
-/// Always: such a handler joins no group.
-pub fn not_repeated() -> ! {
-    unreachable!("a body runs again only with its arguments")
-}
-
-/// The future of [`Run::finish`].
-pub struct Finishing<'r, 'a, 'e, DB: Backend, T, E> {
-    run: &'r mut Run<'a, DB>,
-    next: BoxFuture<'a, Next<'a, DB>>,
-    /// The body's result, which stands only once `next` says so.
-    value: Option<T>,
-    held: Option<Held<'e, E>>,
-    convert: fn(Error) -> E,
-}
-
-impl<DB: Backend, T, E> Unpin for Finishing<'_, '_, '_, DB, T, E> {}
-
-impl<DB: Backend, T, E> Future for Finishing<'_, '_, '_, DB, T, E> {
-    type Output = Option<Result<Outcome<T>, E>>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let result = match ready!(self.next.poll_unpin(cx)) {
-            Next::Again(again) => {
-                self.run.0 = Some(Ok(*again));
-                return Poll::Ready(None);
-            }
-            Next::Return(result) => result.map_err(self.convert),
-        };
-        Poll::Ready(Some(result.and_then(|outcome| match self.held.take() {
-            Some(error) => Err(error()),
-            None => Ok(outcome.map(|()| {
-                self.value
-                    .take()
-                    .expect("only a body that succeeded commits")
+        match (outcome.map_err(E::from_idem)?, self.held.take()) {
+            (Outcome::Applied(()), Some(error)) => Err(error()),
+            (outcome, _) => Ok(outcome.map(|()| {
+                let value = self.value.take();
+                value.expect("only a body that succeeded commits")
             })),
-        })))
+        }
+    }
+}
+
+impl<'a, DB: Backend> Stage<'a, DB> {
+    fn take_run(&mut self) -> flow::Run<'a, DB> {
+        match mem::replace(self, Self::Taken) {
+            Self::Guarded(run) => run,
+            _ => unreachable!("{OUT_OF_TURN}"),
+        }
+    }
+}
+
+/// The future of [`Run::wants_body`].
+pub struct WantsBody<'r, 'a, DB: Backend>(&'r mut Stage<'a, DB>);
+
+impl<DB: Backend> Future for WantsBody<'_, '_, DB> {
+    type Output = bool;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<bool> {
+        let stage = &mut *self.get_mut().0;
+        loop {
+            *stage = match stage {
+                Stage::Entering(guard) => match ready!(guard.poll_unpin(cx)) {
+                    Ok(run) => Stage::Guarded(run),
+                    Err(error) => Stage::Over(Err(error)),
+                },
+                Stage::Guarded(run) if run.has_body() => return Poll::Ready(true),
+                Stage::Guarded(_) => Stage::Finishing(stage.take_run().finish(BodyEnd::Excused)),
+                Stage::Finishing(end) => match ready!(end.poll_unpin(cx)) {
+                    Next::Again(run) => Stage::Guarded(*run),
+                    Next::Return(outcome) => Stage::Over(outcome),
+                },
+                Stage::Over(_) | Stage::Taken => return Poll::Ready(false),
+            };
+        }
     }
 }

@@ -6,7 +6,9 @@ use sqlparser::ast::{
     UnaryOperator, Value,
 };
 
+use super::new_rows::inserted;
 use super::{contains, last_name, table_names};
+use crate::words::is_among;
 
 /// Functions whose result differs from their argument however often they are applied.
 const ACCUMULATING: &str = "adddate addtime array_append array_cat array_prepend concat concat_ws date_add \
@@ -94,23 +96,10 @@ impl Row<'_> {
         };
         is_placeholder(expr)
             || incoming.is_some_and(|(_, name)| {
-                self.inserted(&name)
+                self.insert
+                    .and_then(|insert| inserted(insert, &name))
                     .is_none_or(|value| contains(value, is_placeholder))
             })
-    }
-
-    /// What an upsert's `VALUES` gives for the column called `name`.
-    fn inserted(&self, name: &str) -> Option<&Expr> {
-        let insert = self.insert?;
-        let SetExpr::Values(values) = &*insert.source.as_ref()?.body else {
-            return None;
-        };
-        values.rows.first()?.get(
-            insert
-                .columns
-                .iter()
-                .position(|column| last_name(column) == name)?,
-        )
     }
 
     /// Whether `condition` is false once `assignments` are made, as in `SET paid = TRUE WHERE NOT paid`.
@@ -262,7 +251,7 @@ fn accumulates(expr: &Expr) -> bool {
             let is_offset = |modifier: &&Expr| {
                 is_placeholder(modifier) || modifier.to_string().contains(['+', '-'])
             };
-            ACCUMULATING.split(' ').any(|known| known == name)
+            is_among(ACCUMULATING, &name)
                 || ["date", "datetime"].contains(&&*name)
                     && arguments(function).iter().skip(1).any(is_offset)
         }

@@ -1,9 +1,12 @@
-//! Looks in the body's SQL literals for writes that the strategy does not make safe.
+//! Looks in the body's SQL for writes that the strategy does not make safe.
 
 mod assignments;
 mod inserts;
+mod new_rows;
 mod parse;
+mod salvage;
 mod tables;
+pub mod tokens;
 
 use std::ops::ControlFlow;
 
@@ -11,45 +14,56 @@ use sqlparser::ast::{
     Expr, FromTable, MergeAction, MergeUpdateKind, ObjectName, OnConflictAction, OnInsert, Query,
     Statement, TableFactor, TableObject, Visit, Visitor, visit_expressions,
 };
-use syn::{Error, LitStr};
+use syn::Error;
 
 use self::assignments::{Relative, Row};
+pub use self::new_rows::generated;
+use self::new_rows::{Binds, fresh_target};
 use self::parse::parse;
 pub use self::parse::parse_as;
 pub use self::tables::written;
-use super::body::WAY_OUT;
+use super::WAY_OUT;
+use super::text::Sql;
 use crate::model::Strategy;
 use crate::signature::Shape;
 
-/// At most one error for each literal. SQL that no dialect parses passes.
-pub fn check(strategy: Strategy, shape: &Shape, literals: &[LitStr]) -> Vec<Error> {
+/// At most one error for each text.
+pub fn check(strategy: Strategy, shape: &Shape, sql: &[Sql]) -> Vec<Error> {
     if strategy == Strategy::DedupTable {
         return Vec::new();
     }
-    let mut writes = Writes {
-        strategy,
-        ctes: Vec::new(),
-        emptied: Vec::new(),
-    };
-    let mistakes = literals.iter().filter_map(|literal| {
-        let statements = parse(shape, literal)?;
-        writes.ctes.clear();
-        let problem = statements.visit(&mut writes).break_value()?;
-        Some(Error::new(literal.span(), format!("{problem}\n{WAY_OUT}")))
+    let mut emptied = Vec::new();
+    let mistakes = sql.iter().filter_map(|Sql { text, fresh_binds }| {
+        let parsed = parse(shape, &text.value);
+        let mut writes = Writes {
+            strategy,
+            is_whole: text.is_whole,
+            binds: Binds {
+                fresh: fresh_binds,
+                marks: &parsed.marks,
+            },
+            ctes: Vec::new(),
+            emptied: &mut emptied,
+        };
+        let problem = parsed.statements.visit(&mut writes).break_value()?;
+        Some(Error::new(text.span, format!("{problem}\n{WAY_OUT}")))
     });
     mistakes.collect()
 }
 
 /// Visits every statement, those inside common table expressions too, and breaks with what is wrong.
-struct Writes {
+struct Writes<'a> {
     strategy: Strategy,
-    /// The common table expressions seen so far in this literal.
+    /// Otherwise a conflict clause may be among what is added at run time.
+    is_whole: bool,
+    binds: Binds<'a>,
+    /// The common table expressions seen so far in this text.
     ctes: Vec<(String, Query)>,
     /// The tables that the body has deleted from so far.
-    emptied: Vec<String>,
+    emptied: &'a mut Vec<String>,
 }
 
-impl Visitor for Writes {
+impl Visitor for Writes<'_> {
     type Break = String;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<String> {
@@ -73,14 +87,14 @@ impl Visitor for Writes {
             .relative_updates(statement)
             .iter()
             .find_map(|update| self.explain(update));
-        match relative.or_else(|| self.plain_insert(statement)) {
+        match relative.or_else(|| self.repeated_insert(statement)) {
             Some(problem) => ControlFlow::Break(problem),
             None => ControlFlow::Continue(()),
         }
     }
 }
 
-impl Writes {
+impl Writes<'_> {
     fn relative_updates(&self, statement: &Statement) -> Vec<Relative> {
         let row = |(table, alias), filter| Row {
             table,
@@ -159,7 +173,7 @@ impl Writes {
         }
     }
 
-    fn plain_insert(&self, statement: &Statement) -> Option<String> {
+    fn repeated_insert(&self, statement: &Statement) -> Option<String> {
         let (Strategy::Natural, Statement::Insert(insert)) = (self.strategy, statement) else {
             return None;
         };
@@ -167,7 +181,19 @@ impl Writes {
             return None;
         };
         // Deleting rows and then inserting them again is a way to set them.
-        if self.emptied.contains(&last_name(table)) || inserts::is_repeatable(insert, &self.ctes) {
+        if !self.is_whole || self.emptied.contains(&last_name(table)) {
+            return None;
+        }
+        if let Some(column) = fresh_target(insert, &self.binds) {
+            return Some(format!(
+                "`{}` gets a random value or the time, so this `INSERT` never meets its conflict, and \"natural\" \
+                 runs the handler for every copy, so each redelivery would add a row to `{}`\n\
+                 help: put the conflict on an id from the message, or use `strategy = \"dedup_table\"`",
+                column.escape_debug(),
+                last_name(table).escape_debug()
+            ));
+        }
+        if inserts::is_repeatable(insert, &self.ctes) {
             return None;
         }
         Some(format!(

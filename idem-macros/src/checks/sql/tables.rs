@@ -6,21 +6,21 @@ use sqlparser::ast::{
     FromTable, Insert, OnConflictAction, OnInsert, SqliteOnConflict, Statement, TableObject,
     visit_statements,
 };
-use syn::LitStr;
 
 use super::parse::parse;
 use super::{last_name, table_names};
+use crate::checks::text::Sql;
 use crate::model::Strategy;
 use crate::signature::Shape;
 
 /// Each table, with whether the statement may change or remove rows that are there.
-pub fn written(strategy: Strategy, shape: &Shape, literals: &[LitStr]) -> Vec<(String, bool)> {
+pub fn written(strategy: Strategy, shape: &Shape, sql: &[Sql]) -> Vec<(String, bool)> {
     if strategy != Strategy::Versioned {
         return Vec::new();
     }
     let mut tables = Vec::new();
-    for statements in literals.iter().filter_map(|literal| parse(shape, literal)) {
-        let _ = visit_statements(&statements, |statement| {
+    for sql in sql.iter().filter(|sql| sql.text.is_whole) {
+        let _ = visit_statements(&parse(shape, &sql.text.value).statements, |statement| {
             tables.extend(target(statement));
             ControlFlow::<()>::Continue(())
         });

@@ -4,7 +4,7 @@ use super::aspect::Aspect;
 use super::change::{self, ACKNOWLEDGE, Change};
 use super::clash::clash;
 use super::successor;
-use crate::identity::Handler;
+use crate::identity::{Handler, key_type};
 use crate::tables::handlers::{Stored, find};
 use crate::tables::identities::{Fact, History};
 use crate::{Error, ErrorKind, Result};
@@ -100,7 +100,9 @@ impl<'a> Past<'a> {
     /// What the history lacks.
     fn news(&self) -> Vec<Fact> {
         let handler = self.handler;
-        let mut values = vec![(FUNCTION, handler.function)];
+        let key_types = handler.key_types.iter().map(|key_type| key_type());
+        let key_types = key_type::record(handler.key_paths, key_types);
+        let mut values = vec![(FUNCTION, handler.function), (key_type::ASPECT, &key_types)];
         for &aspect in Aspect::all_of(handler) {
             let all = self
                 .accepted(aspect)

@@ -13,6 +13,7 @@ const CREDIT: Handler = Handler {
     message_type: "Deposited",
     key_paths: "id",
     key: "id",
+    key_types: &[],
     entity: "",
     version: "",
     strategy: Strategy::DedupTable,

@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::attempts::parse_version;
 use super::{Attempt, StoredReply, names};
 use crate::db::{Purpose, retry};
+use crate::identity::key_type::{self, KeyType};
 use crate::identity::{Claim, Quoted, Strategy, Version, digest};
 use crate::tables::handlers::{self, Stored};
 use crate::tables::identities::History;
@@ -18,17 +19,19 @@ use crate::{Backend, Error, ErrorKind, Layout, OutboundKey, Result, Store};
 
 /// A handler that the database knows, in the scope of the store that found it.
 ///
-/// A key is given as the text of each of its [fields](Self::key_fields), in their order.
+/// A key is given as the text of each of its [fields](Self::key_fields), in their order. It is read as
+/// the field's [type](Self::key_types), so a UUID may be in upper case.
 ///
 /// # Errors
 ///
-/// Besides database errors, each method refuses a key with a blank part or the wrong number of
-/// parts, and a question that the handler's strategy cannot answer.
+/// Besides database errors, each method refuses a key with the wrong number of parts, or with
+/// one that is blank or not of its type, and a question that the handler's strategy cannot answer.
 #[derive(Debug)]
 pub struct StoredHandler<'a, DB: Backend> {
     store: &'a Store<DB>,
     stored: Stored,
     key_fields: Vec<String>,
+    key_types: Vec<KeyType>,
 }
 
 /// Where an entity of a `versioned` handler stands.
@@ -63,7 +66,10 @@ impl<DB: Backend> Store<DB> {
         if let Some(index) = known.iter().position(|stored| stored.name == name) {
             let stored = known.swap_remove(index);
             let field = |path| if path == "_" { "id" } else { path }.to_owned();
+            let history = History::load(&self.db).await?;
+            let types = history.values(name, key_type::ASPECT);
             return Ok(StoredHandler {
+                key_types: key_type::recorded(&stored.key_paths, &types),
                 store: self,
                 key_fields: stored.key_paths.split(", ").map(field).collect(),
                 stored,
@@ -90,6 +96,12 @@ impl<DB: Backend> StoredHandler<'_, DB> {
     #[must_use]
     pub fn key_fields(&self) -> &[String] {
         &self.key_fields
+    }
+
+    /// The type of each of those.
+    #[must_use]
+    pub fn key_types(&self) -> &[KeyType] {
+        &self.key_types
     }
 
     /// Whether it is known to make outbound calls.
@@ -137,8 +149,17 @@ impl<DB: Backend> StoredHandler<'_, DB> {
             );
             return Err(Error::new(ErrorKind::InvalidKey, message));
         }
+        let read = |at: usize| {
+            let (written, key_type) = (key[at].as_ref(), self.key_types[at]);
+            key_type.key_text(written).ok_or_else(|| {
+                let (field, written) = (&self.key_fields[at], [written.to_owned()]);
+                let message = format!("`{field}` is {key_type}, and {} is not", Quoted(&written));
+                Error::new(ErrorKind::InvalidKey, message)
+            })
+        };
+        let key: Vec<_> = (0..parts).map(read).collect::<Result<_>>()?;
         let scope = self.store.scope.checked()?;
-        Ok(digest::claim(scope, &self.stored.name, usable(key)?))
+        Ok(digest::claim(scope, &self.stored.name, usable(&key)?))
     }
 
     /// When a `dedup_table` handler processed the message, if its claim is still kept.

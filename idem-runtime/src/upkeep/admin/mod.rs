@@ -27,6 +27,7 @@ mod stream;
 pub use self::handler::{EntityVersion, StoredHandler};
 pub use self::status::{HandlerStatus, Status};
 pub use self::stream::Stream;
+pub use crate::identity::key_type::KeyType;
 pub use crate::tables::attempts::Attempt;
 pub use crate::tables::replies::StoredReply;
 pub use crate::tables::sample::Counting;

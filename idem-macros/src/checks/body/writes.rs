@@ -3,15 +3,10 @@
 /// Whether any statement in `sql` does. Tokens are enough, and they are there even where parsing fails.
 #[cfg(feature = "sql-checks")]
 pub fn writes(sql: &str) -> bool {
-    use sqlparser::dialect::GenericDialect;
-    use sqlparser::tokenizer::{Token, Tokenizer};
+    use sqlparser::tokenizer::Token;
 
-    // What was read before an error stays in the buffer, and says enough.
-    let mut tokens = Vec::new();
-    let _ = Tokenizer::new(&GenericDialect, sql).tokenize_with_location_into_buf(&mut tokens);
-    tokens.retain(|it| !matches!(it.token, Token::Whitespace(_)));
     // A statement opens the text, or follows a semicolon or either end of a common table expression.
-    tokens
+    crate::checks::sql::tokens::words(sql)
         .split(|it| matches!(it.token, Token::SemiColon | Token::LParen | Token::RParen))
         .any(|piece| matches!(piece, [verb, _, ..] if is_write(&verb.to_string())))
 }

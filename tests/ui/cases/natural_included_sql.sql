@@ -1,0 +1,1 @@
+UPDATE orders SET reminders = reminders + 1 WHERE id = ?
