@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 use std::{env, slice};
 
-use idem_consumer::{Consumer, Envelope, Relay, Relayed, Sink, SinkError};
+use idem_consumer::{BoxError, Consumer, Envelope, Message, Relay, Relayed, Sink, SinkError, json};
 use idem_runtime::{Outgoing, Store, Tx, idempotent};
 use idem_support::database::{Server, TestDb};
 use idem_support::wait::until;
@@ -15,7 +15,7 @@ use sqlx::Postgres;
 use tokio::io::AsyncReadExt;
 use tokio::time::sleep;
 
-use super::fixture::ORDERS;
+use super::fixture::{ORDERS, until_rows};
 use crate::brokers::Remote;
 use crate::child;
 
@@ -104,20 +104,21 @@ async fn place(tx: &mut Tx<Postgres>, number: i64) -> anyhow::Result<()> {
 }
 
 #[idempotent(key = "id", strategy = "dedup_table")]
-async fn invoice(tx: &mut Tx<Postgres>, placed: &Relayed<Placed>) -> sqlx::Result<()> {
-    let Placed {
-        number,
-        account,
-        turn,
-    } = placed.body;
-    let insert = sqlx::query("INSERT INTO invoices (number, account, turn) VALUES ($1, $2, $3)");
-    insert
-        .bind(number)
-        .bind(account)
-        .bind(turn)
+async fn invoice(tx: &mut Tx<Postgres>, placed: &Relayed<(Placed, String)>) -> sqlx::Result<()> {
+    let (order, position) = &placed.body;
+    sqlx::query("INSERT INTO invoices (number, account, turn, position) VALUES ($1, $2, $3, $4)")
+        .bind(order.number)
+        .bind(order.account)
+        .bind(order.turn)
+        .bind(position)
         .execute(&mut *tx)
         .await?;
     Ok(())
+}
+
+/// The position tells whether an order was out of turn before the broker, or after it.
+fn decode(message: &Message) -> Result<Option<Relayed<(Placed, String)>>, BoxError> {
+    Relayed::new(message, (json(message)?, message.position.to_string())).map(Some)
 }
 
 /// Draws out the time before and after the broker has a message, so that kills land in both.
@@ -155,7 +156,7 @@ async fn run<B: Remote>(test: &str) {
             Role::Consumer => Consumer::new("billing", &store, B::attach(server, queue).await)
                 .prefetch(B::ORDERED_PREFETCH)
                 .order_by(|message| message.header("idem-key").map(Vec::from))
-                .run_with(Relayed::json, |slot, placed| async move {
+                .run_with(decode, |slot, placed| async move {
                     invoice(slot, &placed).await
                 })
                 .await
@@ -198,6 +199,7 @@ async fn supervise<B: Remote>(test: &str) {
     );
     let broker = B::create_ordered().await;
     create_tables(&orders, &billing).await;
+    orders.run(&format!("UPDATE due SET last = {wave}")).await;
     let spawn = |role| {
         let database = if matches!(role, Role::Consumer) {
             &billing
@@ -224,15 +226,18 @@ async fn supervise<B: Remote>(test: &str) {
     let mut victims: Vec<_> = (0..kills).map(|number| number % ROLES.len()).collect();
     random.shuffle(&mut victims);
     for (number, victim) in (0..).zip(victims) {
+        if matches!(ROLES[victim], Role::Relay) {
+            // From rest, the consumer's progress is the relay's.
+            reach(&billing, "invoices", committable((number + 1) * wave)).await;
+        }
         orders
             .run(&format!("UPDATE due SET last = last + {wave}"))
             .await;
-        let kill_at = committable(number * wave) + random.i64(1..wave / 2);
-        let (db, progress) = match ROLES[victim] {
-            Role::Producer => (&orders, "SELECT count(*) FROM orders"),
-            Role::Relay | Role::Consumer => (&billing, "SELECT count(*) FROM invoices"),
-        };
-        until("progress", async || db.int(progress).await >= kill_at).await;
+        let kill_at = committable((number + 1) * wave) + random.i64(1..wave / 4);
+        match ROLES[victim] {
+            Role::Producer => reach(&orders, "orders", kill_at).await,
+            Role::Relay | Role::Consumer => reach(&billing, "invoices", kill_at).await,
+        }
         // Of the relays it takes the one that has the lease.
         let holder = orders
             .column("SELECT relay FROM idem_outbox_leases")
@@ -253,15 +258,8 @@ async fn supervise<B: Remote>(test: &str) {
     }
 
     let last = orders.int("SELECT last FROM due").await;
-    until("every order to be sent", async || {
-        orders.int("SELECT count(*) FROM orders").await >= committable(last)
-            && orders.int("SELECT count(*) FROM idem_outbox").await == 0
-    })
-    .await;
-    until("every invoice", async || {
-        billing.int("SELECT count(*) FROM invoices").await >= committable(last)
-    })
-    .await;
+    reach(&billing, "invoices", committable(last)).await;
+    until_rows(&orders, 0).await;
     broker.until_drained().await;
     for (mut child, role) in children.into_iter().zip(ROLES) {
         assert_eq!(
@@ -282,6 +280,16 @@ async fn supervise<B: Remote>(test: &str) {
     tokio::join!(orders.remove(), billing.remove());
 }
 
+/// Waits for as long as rows keep coming.
+async fn reach(db: &TestDb<Postgres>, table: &str, rows: i64) {
+    let count = async || db.int(&format!("SELECT count(*) FROM {table}")).await;
+    while let before = count().await
+        && before < rows
+    {
+        until(&format!("more {table}"), async || count().await > before).await;
+    }
+}
+
 async fn check(orders: &TestDb<Postgres>, billing: &TestDb<Postgres>, last: i64) {
     let numbers = (1..=last).filter(|&number| !is_refused(number));
     let numbers: Vec<_> = numbers.map(|number| number.to_string()).collect();
@@ -292,9 +300,12 @@ async fn check(orders: &TestDb<Postgres>, billing: &TestDb<Postgres>, last: i64)
     let invoiced = billing
         .run("SELECT account, turn, number FROM invoices ORDER BY account, arrival")
         .await;
-    assert_eq!(
-        invoiced, placed,
-        "an order has no invoice, or two, or one out of turn"
+    let out_of_turn = "SELECT * FROM (SELECT *, lag(turn, 1, 0::bigint) OVER (PARTITION BY account ORDER BY arrival) AS last \
+         FROM invoices) AS arrived WHERE turn <> last + 1 ORDER BY account, arrival";
+    assert!(
+        invoiced == placed,
+        "an order has no invoice, or two, or one out of turn: {:?}",
+        billing.run(out_of_turn).await
     );
     assert_eq!(
         billing.int("SELECT count(*) FROM idem_dead_letters").await,
@@ -311,7 +322,7 @@ async fn create_tables(orders: &TestDb<Postgres>, billing: &TestDb<Postgres>) {
         .await;
     billing
         .run(
-            "CREATE TABLE invoices (arrival bigserial, number bigint, account bigint, turn bigint)",
+            "CREATE TABLE invoices (arrival bigserial, number bigint, account bigint, turn bigint, position text)",
         )
         .await;
 }
