@@ -22,6 +22,7 @@ database_tests!(
     a_reply_that_cannot_be_written_takes_the_effects_with_it,
     a_value_that_json_cannot_hold_rolls_back,
     a_reply_is_stored_up_to_its_limit,
+    floats_come_back_to_the_bit,
     a_second_nested_copy_replays_the_first,
     a_nested_reply_goes_with_its_savepoint,
     a_consumer_acks_a_replay,
@@ -121,6 +122,18 @@ async fn a_reply_is_stored_up_to_its_limit<DB: TestBackend>(db: &TestDb<DB>) {
     assert_eq!(too_large.note.len(), room + 1);
     assert!(pay(&store, &payment("c")).await.unwrap() == Reply::Forgotten);
     assert_eq!(db.effects().await.len(), 3);
+}
+
+async fn floats_come_back_to_the_bit<DB: TestBackend>(db: &TestDb<DB>) {
+    #[idempotent(key = "id", strategy = "dedup_table", replay = "1h")]
+    async fn rates<DB: TestBackend>(_tx: &mut Tx<DB>, id: &str) -> Result<Vec<f64>> {
+        let mut random = fastrand::Rng::with_seed(1);
+        Ok((0..1000).map(|_| random.f64() * 1000.0).collect())
+    }
+
+    let store = db.store().await;
+    let first = applied(rates(&store, "a").await);
+    assert!(rates(&store, "a").await.unwrap() == Reply::Replayed(first));
 }
 
 async fn a_second_nested_copy_replays_the_first<DB: TestBackend>(db: &TestDb<DB>) {
