@@ -10,6 +10,7 @@ use syn::{
 
 use crate::function::Function;
 use crate::syntax::{find_ident, first_type_argument, generated_at, last_segment, ungrouped};
+use crate::words::is_among;
 
 /// The parts of a signature that make it a handler's.
 pub struct Shape {
@@ -179,7 +180,7 @@ fn ends_by_constructing(ty: &Type, body: &Group) -> bool {
 
 /// Whether `ty`, behind any references, has one of the space-separated `names`.
 pub fn is_named(ty: &Type, names: &str) -> bool {
-    last_segment(ty).is_some_and(|segment| names.split(' ').any(|name| segment.ident == name))
+    last_segment(ty).is_some_and(|segment| is_among(names, &segment.ident.to_string()))
 }
 
 /// `ty` without references and the wrappers that do not change what message it is.

@@ -27,8 +27,9 @@ pub fn id(cell: &str, key_type: KeyType, delimiter: u8, verbatim: bool) -> Resul
     let why = if is_integer && KeyType::Signed.key_text(cell).is_some() {
         "is negative; if it was stored in a signed column, convert it back in the export"
     } else {
-        doubt(cell, key_type, delimiter)
-            .unwrap_or("is something else; export only the ids, or pick theirs with --column")
+        doubt(cell, key_type, delimiter).unwrap_or(
+            "is something else; remove any title or note, or pick the ids' column with --column",
+        )
     };
     bail!("the key takes {key_type}, and {:?} {why}", shown())
 }

@@ -33,7 +33,7 @@ impl Records {
     ) -> Result<Self> {
         let mut start = Vec::new();
         input.by_ref().take(64 << 10).read_to_end(&mut start)?;
-        ensure!(!start.contains(&0), "it {NOT_UTF_8}");
+        ensure!(!start.contains(&0), "it has a NUL byte, so it {NOT_UTF_8}");
         let text = String::from_utf8_lossy(&start);
         let mut lines = text
             .trim_start_matches('\u{feff}')

@@ -70,7 +70,7 @@ fn calls_out(handler: &Handler, shape: &Shape, body: &Group) -> Result<bool> {
             ty == "ClientWithMiddleware"
         })
     });
-    let takes_key = |name: &Ident| name == "outbound_key" || name == "outbound_key_as";
+    let takes_key = |name: &Ident| matches!(&*name.to_string(), "outbound_key" | "outbound_key_as");
     let sign = keying_client.or_else(|| find_ident(body.stream(), &takes_key));
     match (&handler.calls_out, sign) {
         (Some(said), Some(sign)) if !said.value => Err(Error::new(

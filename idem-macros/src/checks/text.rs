@@ -11,7 +11,6 @@ pub struct Text {
 }
 
 /// A statement that the body runs.
-#[cfg_attr(not(feature = "sql-checks"), expect(dead_code))]
 pub struct Sql {
     pub text: Text,
     /// The positions, from 0, of the bound values that are new at each delivery.

@@ -97,7 +97,7 @@ fn part(field: &Field, assume_stable: bool) -> TokenStream {
         role if assume_stable => (role.option(), quote_spanned!(span=> #any.text())),
         role => (
             role.option(),
-            quote_spanned!(span=> #fields::key(__idem::vet(#value).passed())),
+            quote_spanned!(span=> __idem::Vet(__idem::Sound(#value)).key_text()),
         ),
     };
     let (method, label) = (Ident::new(method, span), field.label());

@@ -47,7 +47,11 @@ pub fn handler(
     } = shape;
     let sig = signature(&function.sig, shape);
     let on = on(shape);
-    let Arguments { kept, given, moved } = Arguments::of(&function.sig, shape);
+    let Arguments {
+        mut kept,
+        given,
+        moved,
+    } = Arguments::of(&function.sig, shape);
     let mut returns = spelt_out(&shape.returns);
     InferOpaqueTypes.visit_type_mut(&mut returns);
     // Stated first, so that a `return`, which any macro may hide, coerces its value as in a function.
@@ -76,8 +80,8 @@ pub fn handler(
             __result
         }
     };
-    let method = quote_spanned!(generated_at(last_span(&shape.returns))=> result());
-    let (mut replay, mut result) = (None, quote_spanned!(Span::mixed_site()=> __run.#method));
+    let mut result = quote_spanned!(generated_at(last_span(&shape.returns))=> __run.result());
+    let mut replay = None;
     if let Some(value) = value_type(&mut returns).filter(|_| shape.replays) {
         replay = Some(replay::prepare(value, replay_secs));
         future = replay::keeping(&future, last_span(&shape.returns));
@@ -87,7 +91,7 @@ pub fn handler(
         let (__tx, __ambient) = __run.body();
         #given
         let __ended = __ambient.scope(#future).await;
-        if let __idem::Some(__error) = __run.ended(__idem::probe_error(&__ended).holder(), __ended) {
+        if let __idem::Some(__error) = __idem::Ended(__ended).report(&mut __run) {
             return __idem::Err(__error);
         }
     };
@@ -102,15 +106,18 @@ pub fn handler(
             quote_spanned!(Span::mixed_site()=> while __run.wants_body().await { #run_body });
         (quote!(Free), each)
     };
+    let mut repeat = quote_spanned!(Span::mixed_site()=> __idem::Repeat::#repeat);
+    if !kept.is_empty() {
+        kept = quote_spanned!(Span::mixed_site()=> #[allow(unused_mut)] let mut __repeat = #repeat; #kept);
+        repeat = quote_spanned!(Span::mixed_site()=> __repeat);
+    }
     let statements = quote_spanned! {Span::mixed_site()=>
-        use ::idem_runtime::__private as __idem;
+        use ::idem_runtime::__private::{self as __idem, NotSend as _};
         #[allow(clippy::used_underscore_binding)]
         let __call = #call;
         #replay
-        #[allow(unused_mut)]
-        let mut __repeat = __idem::Repeat::#repeat;
         #kept
-        let mut __run = __idem::enter(#on, __call, __repeat);
+        let mut __run = __idem::enter(#on, __call, #repeat);
         #runs
         #result
     };

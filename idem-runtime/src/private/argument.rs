@@ -22,16 +22,8 @@ pub struct Probe<T>(Fallback<T>);
 /// Answers for the types that cannot.
 pub struct Fallback<T>(PhantomData<fn(T) -> T>);
 
-/// An error that can be kept across an `await` in a future that is `Send`.
-pub type Held<'e, E> = Box<dyn FnOnce() -> E + Send + 'e>;
-
 /// A probe for the type of `_value`.
 pub fn probe<T>(_value: &T) -> Probe<T> {
-    probe_type()
-}
-
-/// A probe for the error type of `_result`.
-pub fn probe_error<T, E>(_result: &Result<T, E>) -> Probe<E> {
     probe_type()
 }
 
@@ -54,14 +46,6 @@ impl<T: Clone> Probe<T> {
     #[must_use]
     pub fn cloner(&self) -> Option<fn(&T) -> T> {
         Some(T::clone)
-    }
-}
-
-impl<'e, E: Send + 'e> Probe<E> {
-    /// How to hold it.
-    #[must_use]
-    pub fn holder(&self) -> Option<fn(E) -> Held<'e, E>> {
-        Some(|error| Box::new(move || error))
     }
 }
 
@@ -97,12 +81,6 @@ impl<T> Fallback<T> {
     /// It is not `Clone`.
     #[must_use]
     pub fn cloner(&self) -> Option<fn(&T) -> T> {
-        None
-    }
-
-    /// It is not `Send`.
-    #[must_use]
-    pub fn holder<'e>(&self) -> Option<fn(T) -> Held<'e, T>> {
         None
     }
 }

@@ -10,10 +10,10 @@ pub use std::result::Result::{Err, Ok};
 
 pub use inventory;
 
-pub use self::argument::{probe, probe_error, probe_type};
-pub use self::questions::{Returned, Suspect, vet};
+pub use self::argument::{probe, probe_type};
+pub use self::questions::{Returned, Sound, Suspect, Vet};
 pub use self::returns::{HandlerError, HandlerResult};
-pub use self::run::{Run, WantsBody, enter};
+pub use self::run::{Ended, NotSend, Run, WantsBody, enter};
 pub use crate::flow::Repeat;
 pub use crate::identity::key_type::{KeyType, TypeOf, TypedKey};
 pub use crate::identity::{Call, Handler, Registration, Replays, Strategy, VersionPart, fields};

@@ -9,7 +9,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::{Outcome, Reply};
+use crate::{Outcome, Reply, StableKey};
 
 /// A type that derives `StableKey` and is named like something that is no id.
 pub trait Suspect {}
@@ -31,51 +31,58 @@ impl<T: Suspect + ToOwned + ?Sized> Suspect for Cow<'_, T> {}
 )]
 pub trait NamedLikeAnId {}
 
-/// A part of a key, an entity or a step: `vet(part).passed()` gives it back, unless it is [`Suspect`].
-pub struct Vet<T>(Sound<T>);
+/// A part of a key, an entity or a step, which is refused if it is [`Suspect`].
+pub struct Vet<'a, T: ?Sized>(pub Sound<'a, T>);
 
 /// A part that is not.
-pub struct Sound<T>(T);
+pub struct Sound<'a, T: ?Sized>(pub Option<&'a T>);
 
-/// Starts to vet `part`.
-pub fn vet<T>(part: T) -> Vet<T> {
-    Vet(Sound(part))
-}
+impl<'a, T: ?Sized> Deref for Vet<'a, T> {
+    type Target = Sound<'a, T>;
 
-impl<T> Deref for Vet<T> {
-    type Target = Sound<T>;
-
-    fn deref(&self) -> &Sound<T> {
+    fn deref(&self) -> &Sound<'a, T> {
         &self.0
     }
 }
 
-impl<'a, T: Suspect + ?Sized> Vet<Option<&'a T>> {
+impl<'a, T: Suspect + ?Sized> Vet<'a, T> {
     /// Never compiles.
     #[must_use]
-    pub fn passed(&self) -> Option<&'a T>
+    pub fn key_text(&self) -> Option<Cow<'a, str>>
     where
         T: NamedLikeAnId,
     {
-        self.0.0
+        None
     }
-}
 
-impl<'a, T: Suspect + ?Sized> Vet<&'a T> {
     /// Never compiles.
     #[must_use]
-    pub fn passed(&self) -> &'a T
+    pub fn part(&self) -> &'a T
     where
         T: NamedLikeAnId,
     {
-        self.0.0
+        self.0.part()
     }
 }
 
-impl<T: Copy> Sound<T> {
-    /// The part.
-    pub fn passed(&self) -> T {
-        self.0
+impl<'a, T: ?Sized> Sound<'a, T> {
+    /// Its text as a key.
+    #[must_use]
+    pub fn key_text(&self) -> Option<Cow<'a, str>>
+    where
+        T: StableKey,
+    {
+        self.0?.key_text()
+    }
+
+    /// The part itself.
+    ///
+    /// # Panics
+    ///
+    /// If it is absent, which only a field of the message can be.
+    #[must_use]
+    pub fn part(&self) -> &'a T {
+        self.0.expect("a step's part is given as it is")
     }
 }
 

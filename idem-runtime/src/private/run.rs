@@ -11,7 +11,6 @@ use std::task::{Context, Poll, ready};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::argument::Held;
 use super::returns::HandlerError;
 use crate::flow::{self, BodyEnd, Next, Repeat, Surroundings};
 use crate::identity::Call;
@@ -31,13 +30,16 @@ pub fn enter<'a, 'e, DB: Backend, T, E>(
 }
 
 /// A call, which the expansion drives: while it [`wants_body`](Self::wants_body), it runs the body and
-/// reports how that [`ended`](Self::ended). Then it takes the [`result`](Self::result).
+/// reports how that [`Ended`]. Then it takes the [`result`](Self::result).
 pub struct Run<'a, 'e, DB: Backend, T, E> {
     stage: Stage<'a, DB>,
     /// The body's last result, which stands only once the call is over.
     value: Option<T>,
     held: Option<Held<'e, E>>,
 }
+
+/// An error that can be kept across an `await` in a future that is `Send`.
+type Held<'e, E> = Box<dyn FnOnce() -> E + Send + 'e>;
 
 enum Stage<'a, DB: Backend> {
     Entering(BoxFuture<'a, Result<flow::Run<'a, DB>, Error>>),
@@ -68,9 +70,7 @@ impl<'a, 'e, DB: Backend, T, E> Run<'a, 'e, DB, T, E> {
         run.body().expect(OUT_OF_TURN)
     }
 
-    /// Takes the body's result, and gives back an error that ends the call at once. Only an error with a
-    /// `holder` is kept for later, so the handler's future is `Send` even if its error is not.
-    pub fn ended(
+    fn ended(
         &mut self,
         holder: Option<fn(E) -> Held<'e, E>>,
         result: Result<Option<T>, E>,
@@ -119,6 +119,31 @@ impl<'a, 'e, DB: Backend, T, E> Run<'a, 'e, DB, T, E> {
                 value.expect("only a body that succeeded commits")
             })),
         }
+    }
+}
+
+/// A body's result. To `report` it gives back an error that ends the call at once.
+///
+/// Only an error that is `Send` is kept for later, so the handler's future is `Send` even if its error is
+/// not. Method lookup tells them apart, by falling back on [`NotSend`].
+pub struct Ended<T, E>(pub Result<Option<T>, E>);
+
+impl<'e, T, E: Send + 'e> Ended<T, E> {
+    /// For an error that can be kept.
+    pub fn report<DB: Backend>(self, run: &mut Run<'_, 'e, DB, T, E>) -> Option<E> {
+        run.ended(Some(|error| Box::new(move || error)), self.0)
+    }
+}
+
+/// See [`Ended`].
+pub trait NotSend<T, E> {
+    /// For an error that cannot.
+    fn report<DB: Backend>(self, run: &mut Run<'_, '_, DB, T, E>) -> Option<E>;
+}
+
+impl<T, E> NotSend<T, E> for Ended<T, E> {
+    fn report<DB: Backend>(self, run: &mut Run<'_, '_, DB, T, E>) -> Option<E> {
+        run.ended(None, self.0)
     }
 }
 

@@ -111,7 +111,9 @@ impl VisitMut for Asking {
         }
         if self.questions.key_parts.contains(&ptr::from_ref(expr)) {
             let span = generated_at(expr.span());
-            *expr = Expr::Verbatim(quote_spanned!(span=> __idem::vet(&(#expr)).passed()));
+            *expr = Expr::Verbatim(
+                quote_spanned!(span=> __idem::Vet(__idem::Sound(__idem::Some(&(#expr)))).part()),
+            );
         }
     }
 }

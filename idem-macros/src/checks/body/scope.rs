@@ -10,6 +10,8 @@ use crate::signature::{bindings, unwrapped};
 use crate::syntax::{find_ident, last_segment};
 use crate::words::Words;
 
+const COLLECTIONS: &str = "hash_map hash_set";
+
 pub struct Scope {
     /// Innermost last.
     variables: Vec<(String, Value)>,
@@ -70,23 +72,24 @@ impl Scope {
 
     pub fn bind_parameter(&mut self, parameter: &PatType) {
         let is_pool = |ty: &syn::Ident| ty.to_string().ends_with("Pool");
-        let value = if find_ident(parameter.ty.to_token_stream(), &is_pool).is_some() {
-            Value::Pool
+        if find_ident(parameter.ty.to_token_stream(), &is_pool).is_some() {
+            self.bind(&parameter.pat, Value::Pool);
         } else if let Pat::Ident(binding) = &*parameter.pat {
-            let ty = last_segment(unwrapped(&parameter.ty)).map(|ty| ty.ident.to_string());
-            match (self.named(&binding.ident.to_string()), ty) {
-                (named, Some(ty))
-                    if !self.identity.contains(&binding.ident.to_string())
-                        && self.named(&ty).cause() == Some(Cause::Hash) =>
-                {
-                    Value::either([named, Cause::Hash.into()])
-                }
-                (named, _) => named,
-            }
+            let name = binding.ident.unraw().to_string();
+            let is_hash = |ty: &syn::PathSegment| {
+                let words = Words::of(&ty.ident.to_string());
+                words.has_hash() && !words.has(COLLECTIONS)
+            };
+            let ty = last_segment(unwrapped(&parameter.ty));
+            let value = if ty.is_some_and(is_hash) && !self.identity.contains(&name) {
+                Cause::Hash.into()
+            } else {
+                self.named(&name)
+            };
+            self.variables.push((name, value));
         } else {
-            Value::Unknown
-        };
-        self.bind(&parameter.pat, value);
+            self.bind(&parameter.pat, Value::Unknown);
+        }
     }
 
     /// Gives each variable of `pattern` its part of `value`.
@@ -153,7 +156,7 @@ impl Scope {
         let words = Words::of(name);
         match suspect(&words) {
             _ if words.ends_in("pool") => Value::Pool,
-            Some(Suspect::Hash) if !words.has("hash_map hash_set") => Cause::Hash.into(),
+            Some(Suspect::Hash) if !words.has(COLLECTIONS) => Cause::Hash.into(),
             Some(Suspect::Delivery) => Cause::Delivery.into(),
             // An id has `raw` and `bytes` too.
             Some(Suspect::Payload) if !words.ends_in("raw bytes") => Cause::Payload.into(),
