@@ -22,6 +22,7 @@ broker_tests!([nats] create:
     a_lowered_max_batch_is_followed,
     an_instance_that_is_given_nothing_waits,
     a_held_message_does_not_hold_back_a_pull,
+    unacked_messages_come_back_in_the_streams_order,
 );
 
 type Db = TestDb<Postgres>;
@@ -176,4 +177,29 @@ async fn a_held_message_does_not_hold_back_a_pull(nats: &Nats, _: &Db) {
     // At three messages a request, there would be fourteen.
     let requests = requests.count().await;
     assert!(requests < 14, "{requests} requests");
+}
+
+/// A process that was killed had reported progress on the first message last.
+async fn unacked_messages_come_back_in_the_streams_order(nats: &Nats, _: &Db) {
+    let ids = ["a", "b", "c", "d"];
+    nats.publish(ids.map(event).into()).await;
+    let killed = nats.source().await;
+    let mut held = Vec::new();
+    while held.len() < 3 {
+        held.extend(killed.receive(3 - held.len()).await.unwrap());
+    }
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    killed
+        .keep_alive(vec![held.remove(0).receipt])
+        .await
+        .unwrap();
+    drop(killed);
+
+    let (mut next, mut bodies) = (nats.source().await, Vec::new());
+    next.set_ordered();
+    while bodies.len() < 4 {
+        let received = within("a message", next.receive(1)).await.unwrap();
+        bodies.extend(received.into_iter().map(|delivery| delivery.message.body));
+    }
+    assert_eq!(bodies, ids.map(|id| event(id).body));
 }

@@ -101,14 +101,22 @@ impl NatsSource {
         }
     }
 
-    /// The server sends new messages ahead of those whose `ack_wait` is still running.
+    /// The server sends new messages ahead of those whose `ack_wait` is still running, and those in
+    /// the order in which it ran out.
     async fn catch_up(&self) -> Result<(), SourceError> {
-        if self.refresh().await?.num_ack_pending > 0 {
-            let wait = self.limits().ack_wait + Duration::from_millis(500);
-            tracing::info!(?wait, "waiting for unacked messages to come first");
-            tokio::time::sleep(wait).await;
+        let unacked = self.refresh().await?.num_ack_pending;
+        if unacked == 0 {
+            return Ok(());
         }
-        Ok(())
+        let wait = self.limits().ack_wait + Duration::from_millis(500);
+        tracing::info!(?wait, "waiting for unacked messages to come first");
+        tokio::time::sleep(wait).await;
+        let mut puller = self.puller.lock().await;
+        let sorted = puller.gather_in_order(&self.consumer, unacked, self.limits());
+        match within(CALL_LIMIT, sorted.map_err(SourceError::Unavailable)).await {
+            Ok(()) => Ok(()),
+            Err(error) => self.refresh().await.and(Err(error)),
+        }
     }
 
     /// Replies to the deliveries, and to those that have arrived and were not yet handed over.

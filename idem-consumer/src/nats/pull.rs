@@ -79,6 +79,29 @@ impl Puller {
         Ok(())
     }
 
+    /// Gets `count` messages, or as many as there are, and sorts them as their stream has them.
+    pub async fn gather_in_order(
+        &mut self,
+        consumer: &PullConsumer,
+        count: usize,
+        limits: Limits,
+    ) -> Result<(), BoxError> {
+        let (mut gathered, mut empty_waits) = (Vec::new(), 0);
+        // A wait also ends empty when a request is used up, or its next message is too large.
+        while gathered.len() < count && empty_waits < 3 {
+            self.wait(consumer, count - gathered.len(), limits).await?;
+            empty_waits = if self.arrived.is_empty() {
+                empty_waits + 1
+            } else {
+                0
+            };
+            gathered.extend(self.arrived.drain(..));
+        }
+        gathered.sort_by_cached_key(|message| message.info().map(|it| it.stream_sequence).ok());
+        self.arrived = gathered.into();
+        Ok(())
+    }
+
     fn accept(&mut self, next: Option<Result<Message, BoxError>>) -> Result<(), BoxError> {
         let request = self.request.take();
         match next {

@@ -56,8 +56,8 @@ impl<DB: Backend> Tx<DB> {
             return Ok(());
         }
         let message = format!(
-            "`{}` rolled back to a savepoint from before a message was published or a reply was stored, which would \
-             be kept all the same. Publish once the savepoint is released, or do that work in a nested handler",
+            "`{}` rolled back to a savepoint from before a message was published, which would be sent \
+             all the same. Publish once the savepoint is released, or do that work in a nested handler",
             self.ambient.handler()
         );
         Err(self
