@@ -52,6 +52,7 @@
 //! | `reqwest` | `middleware`, which keys a handler's POST and PATCH requests |
 //! | `ulid`, `ksuid`, `bson` | `Ulid`, `Ksuid` and `ObjectId` as keys |
 //! | `chrono`, `jiff`, `time` | That crate's times as versions |
+//! | `sea-orm` | `Tx::orm`, for SeaORM 2 entities inside a handler |
 //! | `testing` | `testing`, which proves a handler under redelivery |
 //! | `metrics` | Counters and histograms through the `metrics` crate |
 //! | `opentelemetry` | The current trace context in the headers of each message for the [`outbox`] |
@@ -81,6 +82,8 @@ mod store;
 mod flow;
 
 mod batch;
+#[cfg(feature = "sea-orm")]
+mod orm;
 mod outbound;
 pub mod outbox;
 mod replay;
@@ -110,6 +113,8 @@ use crate::error::Result;
 pub use crate::error::{Error, ErrorKind};
 pub use crate::flow::{Ambient, Outcome, RunOn, Slot, Tx};
 pub use crate::identity::{StableKey, looks_unset};
+#[cfg(feature = "sea-orm")]
+pub use crate::orm::Orm;
 #[cfg(feature = "reqwest")]
 pub use crate::outbound::middleware;
 pub use crate::outbound::{OutboundKey, Reconciled, Step};

@@ -18,7 +18,9 @@ const LAYERS: &[&[&str]] = &[
     &["tables"],
     &["store"],
     &["flow"],
-    &["batch", "outbound", "outbox", "replay", "staged", "testing"],
+    &[
+        "batch", "orm", "outbound", "outbox", "replay", "staged", "testing",
+    ],
     &["upkeep"],
     &["private"],
     &["lib"],

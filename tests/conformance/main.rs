@@ -15,6 +15,8 @@ mod interruptions;
 mod middleware;
 mod named_schemas;
 mod nesting;
+#[cfg(feature = "stacks")]
+mod orm;
 mod outbound;
 mod pool;
 mod schema;

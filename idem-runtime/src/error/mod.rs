@@ -38,6 +38,11 @@ impl ErrorKind {
     #[must_use]
     pub fn of(error: &(dyn StdError + 'static)) -> Option<Self> {
         std::iter::successors(Some(error), |&error| error.source()).find_map(|error| {
+            // It does not give sqlx's error as its source.
+            #[cfg(feature = "sea-orm")]
+            if let Some(sea_orm::RuntimeErr::SqlxError(error)) = error.downcast_ref() {
+                return Some(Self::of_sqlx(error));
+            }
             let own = error.downcast_ref().map(|cause: &Cause| cause.kind);
             own.or_else(|| error.downcast_ref().map(Self::of_sqlx))
                 .or_else(|| {
@@ -170,6 +175,14 @@ impl From<sqlx::Error> for Error {
         let mut error = Self::new(ErrorKind::of_sqlx(&source), source.to_string());
         error.cause.source = Some(Arc::new(source));
         error
+    }
+}
+
+/// Lets a handler return SeaORM's error.
+#[cfg(feature = "sea-orm")]
+impl From<Error> for sea_orm::DbErr {
+    fn from(error: Error) -> Self {
+        Self::Exec(sea_orm::RuntimeErr::SqlxError(Arc::new(error.into())))
     }
 }
 

@@ -130,6 +130,12 @@ impl<DB: Backend> Work<DB> {
         buffers.any(|buffer| buffer.is_full())
     }
 
+    /// Fails every later statement and the commit, unless a nested body that is running now fails.
+    #[cfg(feature = "sea-orm")]
+    pub(crate) fn fail_body(&mut self, error: Error) {
+        self.unwritten.get_or_insert(error);
+    }
+
     /// Writes the buffer. If that fails or is cancelled, every later flush fails, and so the commit.
     pub(crate) async fn flush(&mut self) -> Result<()> {
         if let Some(error) = &self.unwritten {
