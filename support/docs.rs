@@ -45,3 +45,7 @@ mod retention {}
 
 #[doc = include_str!("../docs/guarantees.md")]
 mod guarantees {}
+
+#[cfg(feature = "stacks")]
+#[doc = include_str!("../docs/recipes.md")]
+mod recipes {}
