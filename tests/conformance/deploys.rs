@@ -232,10 +232,10 @@ async fn only_an_operator_lowers_a_retention<DB: TestBackend>(db: &TestDb<DB>) {
     }
     let store = db.store().await;
     let log = async || store.handler("log").await.unwrap();
-    log().await.import(&[vec!["a".to_owned()]]).await.unwrap();
+    log().await.import(&[vec!["7".to_owned()]]).await.unwrap();
     db.run("UPDATE idem_claims SET claimed_at = claimed_at - 2 * 86400")
         .await;
-    let is_claimed = async || log().await.claimed_at(&["a"]).await.unwrap().is_some();
+    let is_claimed = async || log().await.claimed_at(&["7"]).await.unwrap().is_some();
 
     // The older release restarts and prunes, on this format and then as format 1 would start.
     deploy(db, SHOP_1).await.unwrap();
