@@ -40,7 +40,8 @@ async fn receive(broker: &impl Broker, count: usize) -> Vec<Message> {
         bodies.collect::<HashSet<_>>().len()
     };
     while distinct(&messages) < count {
-        let deliveries = within("a message", source.receive(100)).await.unwrap();
+        // More would be several requests at once, between which moto, unlike SQS, can split a group.
+        let deliveries = within("a message", source.receive(10)).await.unwrap();
         let (new, receipts): (Vec<_>, _) = deliveries
             .into_iter()
             .map(|it| (it.message, it.receipt))
