@@ -10,11 +10,10 @@ use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, RuntimeErr, Statement};
 use sea_query_sqlx::SqlxValues;
-use sqlx::query::Query;
-use sqlx::{AssertSqlSafe, Executor, IntoArguments};
+use sqlx::{AssertSqlSafe, Executor, IntoArguments, SqlSafeStr};
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::db::Kind;
+use crate::db::{Kind, QueryParts};
 use crate::{Backend, Error, ErrorKind, Tx};
 
 /// A handler's transaction, for SeaORM's entities and queries. [`Tx::orm`] makes one.
@@ -88,12 +87,16 @@ fn refuse_commit<DB: Backend>(tx: &mut Tx<DB>) {
         .fail_body(Error::new(ErrorKind::TransactionLost, message));
 }
 
-fn query<DB: Backend>(statement: Statement) -> Query<'static, DB, SqlxValues>
+fn query<DB: Backend>(statement: Statement, tx: &Tx<DB>) -> QueryParts<DB>
 where
     SqlxValues: IntoArguments<DB>,
 {
     let values = statement.values.unwrap_or(sea_orm::Values(Vec::new()));
-    sqlx::query_with(AssertSqlSafe(statement.sql), SqlxValues(values))
+    QueryParts {
+        sql: AssertSqlSafe(statement.sql).into_sql_str(),
+        arguments: Ok(Some(SqlxValues(values).into_arguments())),
+        persistent: tx.work.transaction.keeps_statements(),
+    }
 }
 
 fn runtime(error: sqlx::Error) -> RuntimeErr {
@@ -116,7 +119,9 @@ where
     }
 
     async fn execute_raw(&self, statement: Statement) -> Result<ExecResult, DbErr> {
-        let done = (&mut **self.tx().await).execute(query(statement)).await;
+        let tx = &mut **self.tx().await;
+        let query = query(statement, tx);
+        let done = tx.execute(query).await;
         done.map(Into::into)
             .map_err(|error| DbErr::Exec(runtime(error)))
     }
@@ -126,20 +131,18 @@ where
     }
 
     async fn query_one_raw(&self, statement: Statement) -> Result<Option<QueryResult>, DbErr> {
-        let row = (&mut **self.tx().await)
-            .fetch_optional(query(statement))
-            .await;
+        let tx = &mut **self.tx().await;
+        let query = query(statement, tx);
+        let row = tx.fetch_optional(query).await;
         Ok(row
             .map_err(|error| DbErr::Query(runtime(error)))?
             .map(Into::into))
     }
 
     async fn query_all_raw(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
-        let mut tx = self.tx().await;
-        let rows = (&mut **tx)
-            .fetch(query(statement))
-            .map_ok(Into::into)
-            .try_collect();
+        let tx = &mut **self.tx().await;
+        let query = query(statement, tx);
+        let rows = tx.fetch(query).map_ok(Into::into).try_collect();
         rows.await.map_err(|error| DbErr::Query(runtime(error)))
     }
 }
