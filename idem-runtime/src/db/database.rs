@@ -86,10 +86,6 @@ impl<DB: Backend> Database<DB> {
         self.pool.options().get_acquire_timeout()
     }
 
-    pub(crate) fn is_behind_pooler(&self) -> bool {
-        !DB::keeps_statements(&DB::state(&self.site.settings))
-    }
-
     /// Whether another transaction could begin beside those that are open.
     pub(crate) fn has_room(&self) -> bool {
         self.permits.available_permits() > 0

@@ -24,10 +24,10 @@ pub(crate) async fn sends_statements_on_acquire<DB: Backend>(db: &Database<DB>) 
         .max_lifetime(None)
         .after_release(|_, _| Box::pin(async { Ok(true) }));
     let trial = options.connect_lazy_with((*db.pool.connect_options()).clone());
-    let tried = if db.is_behind_pooler() {
-        timeout(POOLER_WAIT, watch_from_outside(&trial)).await
-    } else {
+    let tried = if db.keeps_statements() {
         timeout(db.patience(), try_twice(&trial)).await
+    } else {
+        timeout(POOLER_WAIT, watch_from_outside(&trial)).await
     };
     !matches!(tried, Ok(Ok(false)))
 }

@@ -9,6 +9,7 @@ mod dialect;
 mod driver;
 mod hooks;
 mod isolation;
+pub(crate) mod literal;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]

@@ -72,13 +72,9 @@ impl Dialect for Sqlite {
             .last()
             .map(|row| row.get::<String>(0))
             .transpose()?;
-        if level
-            < if mode.as_deref() == Some("wal") {
-                FULL
-            } else {
-                EXTRA
-            }
-        {
+        let is_wal = mode.as_deref() == Some("wal");
+        let durable = if is_wal { FULL } else { EXTRA };
+        if level < durable {
             fence.lax_level = Some(level);
             set_synchronous(connection, EXTRA).await?;
         }

@@ -25,10 +25,7 @@ impl<DB: Backend> Tx<DB> {
                  `Ok` to commit and `Err` to roll back, use `tx.begin()` for a savepoint, and keep DDL in migrations",
                 self.ambient.handler()
             );
-            return Err(self
-                .spoiled
-                .insert(Error::new(ErrorKind::Misuse, message))
-                .clone());
+            return Err(self.refuse(message));
         }
         self.check_shareable(sql.as_str())?;
         let is_prepared = !matches!(arguments, Ok(None));
@@ -60,10 +57,7 @@ impl<DB: Backend> Tx<DB> {
              all the same. Publish once the savepoint is released, or do that work in a nested handler",
             self.ambient.handler()
         );
-        Err(self
-            .spoiled
-            .insert(Error::new(ErrorKind::Misuse, message))
-            .clone())
+        Err(self.refuse(message))
     }
 
     /// Where the fence cannot refuse a commit, refuses what could hide one.
@@ -89,10 +83,14 @@ impl<DB: Backend> Tx<DB> {
              EXECUTE out of it; if it has none, send it on `&mut **tx`",
             self.ambient.handler()
         );
-        Err(self
-            .spoiled
+        Err(self.refuse(message))
+    }
+
+    /// Fails the call for a statement that it may not send, whatever its body does with the error.
+    fn refuse(&mut self, message: String) -> Error {
+        self.spoiled
             .insert(Error::new(ErrorKind::Misuse, message))
-            .clone())
+            .clone()
     }
 
     fn must_flush(&mut self) -> bool {

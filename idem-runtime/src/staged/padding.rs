@@ -22,8 +22,11 @@ pub(super) fn padded<DB: Backend>(
     run: &Run<DB>,
     arguments: &mut DB::Arguments,
 ) -> Result<Option<String>, BoxDynError> {
+    if DB::KIND != Kind::Postgres {
+        return Ok(None);
+    }
     let (statement, count) = (run.statement(), run.rows.len());
-    let Some(shape) = Shape::of(statement, count).filter(|_| DB::KIND == Kind::Postgres) else {
+    let Some(shape) = Shape::of(statement, count) else {
         return Ok(None);
     };
     let fillers = shape.room - count;

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::retentions::outlived;
 use super::sweep::Selection;
+use crate::db::literal::{bytes, id};
 use crate::db::{Connection, Db, Kind, Reply, Row, Sql};
 use crate::identity::{Guard, Identity, Version};
 use crate::{Backend, Result};
@@ -55,20 +56,6 @@ fn all_runs<DB: Backend>(message: &Identity) -> String {
 pub(crate) fn read_age<DB: Backend>(reply: &Reply<DB>) -> Result<Duration> {
     let age_ms: i64 = reply.row()?.optional(0)?.unwrap_or(0);
     Ok(Duration::from_millis(age_ms.try_into().unwrap_or(0)))
-}
-
-fn bytes<DB: Backend>(bytes: &[u8]) -> String {
-    match DB::KIND {
-        Kind::Postgres => format!("decode('{}', 'hex')", hex::encode(bytes)),
-        Kind::MySql | Kind::Sqlite => format!("x'{}'", hex::encode(bytes)),
-    }
-}
-
-fn id<DB: Backend>(id: Uuid) -> String {
-    match DB::KIND {
-        Kind::Postgres => format!("'{id}'"),
-        Kind::MySql | Kind::Sqlite => bytes::<DB>(id.as_bytes()),
-    }
 }
 
 pub(crate) fn delete_run<DB: Backend>(message: &Identity, run: Uuid) -> String {

@@ -8,7 +8,7 @@ use super::retentions::{self, outlived};
 use super::sample::Sample;
 use super::schema::Layout;
 use super::sweep::Selection;
-use crate::db::{Connection, Db, Kind, Sql, list, milliseconds};
+use crate::db::{Connection, Db, Kind, Sql, list, literal, milliseconds};
 use crate::identity::{Claim, Digest, Fingerprint};
 use crate::{Backend, Error, ErrorKind, Result};
 
@@ -222,11 +222,10 @@ pub(crate) async fn claimed_at<DB: Backend>(
 
 /// A statement for each, since MySQL may scan a small table for a list, and lock all of it.
 pub(crate) fn delete<DB: Backend>(digests: &[Digest]) -> Sql {
-    let bytes = if DB::KIND == Kind::Postgres { "" } else { "x" };
-    let delete = |digest: &Digest| {
+    let delete = |&digest: &Digest| {
         format!(
-            "DELETE FROM idem_claims WHERE digest = {bytes}'{}'",
-            digest.simple()
+            "DELETE FROM idem_claims WHERE digest = {}",
+            literal::id::<DB>(digest)
         )
     };
     Sql::new(digests.iter().map(delete).collect::<Vec<_>>().join(";"))

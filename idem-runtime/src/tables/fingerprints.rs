@@ -4,7 +4,7 @@
 //! behind, so it says which version it is about.
 
 use super::claims::latest;
-use crate::db::{Connection, Kind, Sql, list};
+use crate::db::{Connection, Kind, Sql, list, literal};
 use crate::identity::{Digest, Fingerprint};
 use crate::{Backend, Result};
 
@@ -22,7 +22,7 @@ pub(crate) async fn load<DB: Backend>(
     let latest = latest::<DB>();
     let select = format!(
         "SELECT entity, version, fingerprint FROM idem_fingerprints WHERE entity IN ({}) {latest}",
-        list(entities, |entity| literal::<DB>(entity))
+        list(entities, |entity| literal::id::<DB>(*entity))
     );
     let reply = connection.run(Sql::new(select)).await?;
     reply.map(|row| Ok((row.get(0)?, (row.get(1)?, Fingerprint(row.get(2)?)))))
@@ -41,11 +41,8 @@ pub(crate) async fn save<DB: Backend>(connection: &mut Connection<DB>, rows: &[R
         }
     };
     let values = list(rows, |(entity, (version, Fingerprint(fingerprint)))| {
-        let version = match (DB::KIND, hex::encode(version)) {
-            (Kind::Postgres, hex) => format!("decode('{hex}','hex')"),
-            (_, hex) => format!("x'{hex}'"),
-        };
-        format!("({},{version},{fingerprint})", literal::<DB>(entity))
+        let version = literal::bytes::<DB>(version);
+        format!("({},{version},{fingerprint})", literal::id::<DB>(*entity))
     });
     let insert = format!(
         "INSERT INTO idem_fingerprints (entity, version, fingerprint) VALUES {values} {overwrite}"
@@ -54,13 +51,8 @@ pub(crate) async fn save<DB: Backend>(connection: &mut Connection<DB>, rows: &[R
 }
 
 pub(super) fn delete<DB: Backend>(entities: &[Digest]) -> Sql {
-    let entities = list(entities, |entity| literal::<DB>(entity));
+    let entities = list(entities, |entity| literal::id::<DB>(*entity));
     Sql::new(format!(
         "DELETE FROM idem_fingerprints WHERE entity IN ({entities})"
     ))
-}
-
-fn literal<DB: Backend>(entity: &Digest) -> String {
-    let prefix = if DB::KIND == Kind::Postgres { "" } else { "x" };
-    format!("{prefix}'{}'", entity.simple())
 }

@@ -8,9 +8,9 @@ use std::time::{Duration, SystemTime};
 use uuid::Uuid;
 
 use super::leases::Tenure;
-use super::script::{Script, Tag, bytes};
+use super::script::{Script, Tag};
 use super::{Published, messages};
-use crate::db::{self, Db, Sql};
+use crate::db::{self, Db, Sql, literal};
 use crate::tables::time;
 use crate::{Backend, Result};
 
@@ -57,7 +57,7 @@ pub(crate) fn add<DB: Backend>(
         "INSERT INTO idem_outbox_holds (seq, destination, held_at, retry_at, message_key, error) \
          SELECT seq, destination, {now}, {retry_at}, message_key, {} FROM idem_outbox \
          WHERE {} AND held_by = 0 AND seq = {number}",
-        bytes::<DB>(&error[..error.floor_char_boundary(ERROR_BYTES)]),
+        literal::bytes::<DB>(&error.as_bytes()[..error.floor_char_boundary(ERROR_BYTES)]),
         tenure.fence()
     ));
 }

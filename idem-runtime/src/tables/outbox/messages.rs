@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::Published;
 use super::leases::Tenure;
 use super::script::{self, BE_DURABLE, Script, Tag, among};
-use crate::db::{Db, Kind, Row, Sql};
+use crate::db::{Db, Kind, Row, Sql, literal};
 use crate::tables::{headers, time};
 use crate::{Backend, Result};
 
@@ -164,7 +164,6 @@ pub(super) fn remove_held<DB: Backend>(destination: i64, number: i64) -> String 
 /// since few roles may ask the counter.
 pub(crate) fn draw<DB: Backend>(script: &mut Script, tenure: Tenure) {
     let (destination, mark) = (tenure.destination, -fastrand::i64(1..));
-    let blob = if DB::KIND == Kind::Postgres { "" } else { "x" };
     let row = format!("destination = {destination} AND held_by = {mark}");
     if DB::KIND == Kind::Postgres {
         // After a crash, a number whose drawing was lost would be drawn again.
@@ -172,9 +171,9 @@ pub(crate) fn draw<DB: Backend>(script: &mut Script, tenure: Tenure) {
     }
     script.push(format!(
         "INSERT INTO idem_outbox (destination, held_by, id, name, headers, body) \
-         VALUES ({destination}, {mark}, {blob}'{}', '', '', ''); \
+         VALUES ({destination}, {mark}, {}, '', '', ''); \
          SELECT {}, seq FROM idem_outbox WHERE {row}; {} WHERE {row}",
-        Uuid::nil().simple(),
+        literal::id::<DB>(Uuid::nil()),
         Tag::Drawn,
         Index::InLine.delete::<DB>()
     ));

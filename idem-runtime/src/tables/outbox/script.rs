@@ -112,12 +112,3 @@ pub(super) fn among<DB: Backend>(column: &str, numbers: &[i64]) -> String {
         Kind::MySql | Kind::Sqlite => format!("{column} IN ({numbers})"),
     }
 }
-
-/// Text as a literal that cannot be taken for SQL.
-pub(super) fn bytes<DB: Backend>(text: &str) -> String {
-    let digits = hex::encode(text);
-    match DB::KIND {
-        Kind::Postgres => format!("decode('{digits}', 'hex')"),
-        Kind::MySql | Kind::Sqlite => format!("x'{digits}'"),
-    }
-}
